@@ -1,0 +1,22 @@
+"""The `pacsai` command. A command imports its libraries when it runs, so that `--help` stays quick."""
+
+import sys
+
+import typer
+
+from pacsai.errors import PacsaiError
+
+app = typer.Typer(
+    help="A chest X-ray AI node for a PACS. Research software, not a medical device.",
+    no_args_is_help=True,
+    add_completion=False,
+    # Rich's tracebacks can print local variables, and those hold patient data.
+    pretty_exceptions_enable=False,
+)
+
+
+def main() -> None:
+    try:
+        app()
+    except PacsaiError as error:
+        sys.exit(f"Error: {error}")
