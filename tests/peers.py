@@ -60,7 +60,7 @@ def missing(what):
 
 
 def program(name):
-    """Find a system program. pynetdicom installs scripts under DCMTK's names, so system folders come first."""
+    """Find a system program. Not on PATH, where pynetdicom installs scripts under DCMTK's names."""
     postgres = sorted(map(str, Path("/usr/lib/postgresql").glob("*/bin")), reverse=True)
     folders = ["/usr/bin", "/usr/sbin", *postgres, "/opt/homebrew/bin", "/usr/local/bin"]
     return shutil.which(name, path=os.pathsep.join(folders)) or missing(name)
