@@ -64,7 +64,7 @@ def call_text(finding: Finding) -> str:
 
 
 def number(value: float, *others: float | None) -> str:
-    """Two decimals, or as many more as it takes to differ from `others`. Rounded down, so never 1.00 for 0.999."""
+    """Two decimals, or more where that tells it from `others`. Rounded down, so 0.999 is not 1.00."""
 
     def floor(each: float, places: int) -> Decimal:
         return Decimal(f"{each:.9f}").quantize(Decimal(10) ** -places, ROUND_FLOOR)
