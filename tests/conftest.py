@@ -5,6 +5,7 @@ from hypothesis import settings as hypothesis_settings
 
 from pacsai.config.settings import Settings
 from pacsai.storage.store import Store
+from tests.peers import Postgres
 
 pytest_plugins = []
 
@@ -24,3 +25,29 @@ def settings(tmp_path):
 def store(settings):
     with Store.open(settings) as store:
         yield store
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres() as postgres:
+        yield postgres
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def any_settings(request, settings):
+    if request.param == "sqlite":
+        return settings
+    return settings.model_copy(update={"database": request.getfixturevalue("postgres").new_database()})
+
+
+@pytest.fixture
+def any_store(any_settings):
+    with Store.open(any_settings) as store:
+        yield store
+
+
+@pytest.fixture
+def intake(store, settings):
+    from pacsai.intake import Intake
+
+    return Intake(store, settings)

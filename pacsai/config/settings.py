@@ -1,14 +1,19 @@
 """Every setting, from a flag, a `PACSAI_*` variable or a TOML file, in that order."""
 
+import json
 import os
 import tomllib
 from pathlib import Path
 from typing import Any, Literal
+from urllib.parse import urlsplit
 
 from pydantic import Field, ValidationError, field_validator
-from pydantic.v1.utils import deep_update
 
+from pacsai.config.dashboard import DashboardSettings
+from pacsai.config.destinations import Destinations, parse_send_to
+from pacsai.config.listener import DicomwebSettings, ListenerSettings
 from pacsai.config.retention import RetentionSettings
+from pacsai.config.rules import HeaderRules
 from pacsai.config.section import AeTitle, ConfigError, FilePath, Port, Section
 from pacsai.config.worker import WorkerSettings
 
@@ -18,24 +23,33 @@ PREFIX = "PACSAI_"
 class Settings(Section):
     data_dir: FilePath = Field(default_factory=lambda: Path("pacsai-data").absolute())
     ae_title: AeTitle = "PACSAI"
-    host: str = "127.0.0.1"
     port: Port = 11112
     http_port: Port = 8080
-    send_to: list[str] = []
     broker: str | None = Field(None, repr=False)
     #: Unset: SQLite in the data directory.
     database: str | None = Field(None, repr=False)
-    #: Unset: the database's active bundle, which at first is the shipped one.
+    #: Unset: the shipped one. `serve` makes it the active bundle whenever this setting changes.
     bundle: FilePath | None = None
     log_level: Literal["debug", "info", "warning", "error"] = "info"
+    #: Analyse, and send nothing.
+    shadow: bool = False
 
+    listener: ListenerSettings = ListenerSettings()
+    dicomweb: DicomwebSettings = DicomwebSettings()
+    dashboard: DashboardSettings = DashboardSettings()
+    destinations: Destinations = Field(default_factory=dict)
+    rules: HeaderRules = HeaderRules()
     worker: WorkerSettings = WorkerSettings()
     retention: RetentionSettings = RetentionSettings()
 
-    @field_validator("send_to", mode="before")
+    @field_validator("broker")
     @classmethod
-    def _split_commas(cls, value: Any) -> Any:
-        return [part.strip() for part in value.split(",")] if isinstance(value, str) else value
+    def _is_redis(cls, url: str | None) -> str | None:
+        if url is not None:
+            parts = urlsplit(url)
+            if parts.scheme not in ("redis", "rediss") or not parts.hostname or parts.port == 0:
+                raise ValueError("expected redis://HOST:PORT, or rediss:// for TLS")
+        return url
 
     @field_validator("log_level", mode="before")
     @classmethod
@@ -48,17 +62,41 @@ def load_settings(config: Path | None = None, **flags: Any) -> Settings:
     given = {name: value for name, value in flags.items() if value not in (None, [], ())}
     if config is None and os.environ.get(f"{PREFIX}CONFIG"):
         config = Path(os.environ[f"{PREFIX}CONFIG"])
-    overrides = deep_update(_variables(), given)
+    overrides = _merge(_variables(), given)
     for name in ("data_dir", "bundle"):
-        if name in overrides:
+        if isinstance(overrides.get(name), str | Path):
             overrides[name] = Path(overrides[name]).expanduser().absolute()
-    values = deep_update(_file(config) if config else {}, overrides)
+    values = _merge(_file(config) if config else {}, overrides)
+    _expand_send_to(values)
     try:
         return Settings.model_validate(values, context={"directory": config.parent if config else Path()})
     except ValidationError as error:
         faults = [_describe(fault["loc"], fault["msg"]) for fault in error.errors()]
         source = f"{config}, {PREFIX}* variables and flags" if config else f"{PREFIX}* variables and flags"
         raise ConfigError("\n  ".join([f"invalid settings (read from {source}):", *faults])) from None
+
+
+def _merge(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
+    """Names match in any case, because a variable's name has none."""
+    merged = dict(base)
+    for key, value in over.items():
+        key = next((name for name in base if name.lower() == key), key)
+        both_tables = isinstance(value, dict) and isinstance(base.get(key), dict)
+        merged[key] = _merge(base[key], value) if both_tables else value
+    return merged
+
+
+def _expand_send_to(values: dict[str, Any]) -> None:
+    """`send_to` is short for destinations that need nothing but an address."""
+    addresses = values.pop("send_to", [])
+    if not isinstance(addresses, list):
+        addresses = [part for part in str(addresses).split(",") if part.strip()]
+    destinations = values.get("destinations", {})
+    if isinstance(destinations, dict):
+        short = parse_send_to(map(str, addresses))
+        values["destinations"] = _merge(
+            destinations, {name: {"address": short[name].address} for name in short}
+        )
 
 
 def _file(path: Path) -> dict[str, Any]:
@@ -73,8 +111,6 @@ def _file(path: Path) -> dict[str, Any]:
 
 
 def _variables() -> dict[str, Any]:
-    import json
-
     values: dict[str, Any] = {}
     for name, text in os.environ.items():
         if not name.startswith(PREFIX) or name == f"{PREFIX}CONFIG" or not text:
@@ -85,7 +121,7 @@ def _variables() -> dict[str, Any]:
             raise ConfigError(f"{name} is not valid JSON: {error}") from None
         for key in reversed(name.removeprefix(PREFIX).lower().split("__")):
             value = {key: value}
-        values = deep_update(values, value)
+        values = _merge(values, value)
     return values
 
 

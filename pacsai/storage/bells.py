@@ -1,4 +1,4 @@
-"""Wake-ups between threads, processes and hosts. A bell carries no data and may be lost: the database is the truth."""
+"""Wake-ups between threads, processes and hosts. One may be lost: the database is the truth."""
 
 import errno
 import logging

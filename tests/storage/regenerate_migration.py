@@ -16,4 +16,5 @@ if __name__ == "__main__":
     with create_engine("sqlite://").begin() as connection:
         command.revision(alembic_config(connection), "First release", autogenerate=True, rev_id="0001")
     path.write_text("".join(line for line in path.read_text().splitlines(True) if "# ###" not in line))
-    subprocess.run([sys.executable, "-m", "ruff", "format", path], check=True)
+    for step in (["format"], ["check", "--fix"]):
+        subprocess.run([sys.executable, "-m", "ruff", *step, "--quiet", path], check=True)

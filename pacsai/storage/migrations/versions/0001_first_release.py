@@ -3,7 +3,6 @@
 import sqlalchemy as sa
 from alembic import op
 
-
 revision = "0001"
 down_revision = None
 
@@ -23,6 +22,14 @@ def upgrade() -> None:
         sa.Column("promoted_at", sa.DateTime(), nullable=True),
         sa.PrimaryKeyConstraint("digest", name=op.f("pk_bundles")),
         sa.UniqueConstraint("role", name=op.f("uq_bundles_role")),
+    )
+    op.create_table(
+        "destinations",
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("paused", sa.Boolean(), nullable=False),
+        sa.Column("last_contact", sa.DateTime(), nullable=True),
+        sa.Column("error", sa.Text(), nullable=True),
+        sa.PrimaryKeyConstraint("name", name=op.f("pk_destinations")),
     )
     op.create_table(
         "facts",
@@ -200,19 +207,33 @@ def upgrade() -> None:
         "deliveries",
         sa.Column("id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
         sa.Column("image_id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column("run", sa.Integer(), nullable=False),
         sa.Column("result_id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=True),
+        sa.Column("message", sa.JSON(), nullable=True),
         sa.Column("destination", sa.Text(), nullable=False),
         sa.Column("kind", sa.Text(), nullable=False),
         sa.Column("priority", sa.Integer(), nullable=False),
         sa.Column(
             "state",
-            sa.Enum("pending", "delivered", "failed", name="deliverystate", native_enum=False, length=32),
+            sa.Enum(
+                "pending",
+                "committing",
+                "delivered",
+                "failed",
+                name="deliverystate",
+                native_enum=False,
+                length=32,
+            ),
             nullable=False,
         ),
         sa.Column("attempts", sa.Integer(), nullable=False),
         sa.Column("created_at", sa.DateTime(), nullable=False),
         sa.Column("due_at", sa.DateTime(), nullable=False),
+        sa.Column("holder", sa.Text(), nullable=True),
         sa.Column("delivered_at", sa.DateTime(), nullable=True),
+        sa.Column("commitment_requests", sa.Integer(), nullable=False),
+        sa.Column("transaction_uid", sa.Text(), nullable=True),
+        sa.Column("committed_at", sa.DateTime(), nullable=True),
         sa.Column("error", sa.Text(), nullable=True),
         sa.ForeignKeyConstraint(
             ["image_id"], ["images.id"], name=op.f("fk_deliveries_image_id"), ondelete="CASCADE"
