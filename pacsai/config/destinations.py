@@ -8,21 +8,11 @@ from enum import StrEnum
 from typing import Annotated, Self
 from urllib.parse import urlsplit
 
-from pydantic import (
-    BaseModel,
-    ConfigDict,
-    Field,
-    SecretStr,
-    StringConstraints,
-    TypeAdapter,
-    field_validator,
-    model_validator,
-)
+from pydantic import Field, SecretStr, StringConstraints, TypeAdapter, field_validator, model_validator
 
 from pacsai.config.kinds import DEFAULT_KINDS, ResultKind
-from pacsai.config.listener import AeTitle
+from pacsai.config.section import AeTitle, Amount, ConfigError, Count, Section
 from pacsai.config.tls import ClientTls
-from pacsai.errors import PacsaiError
 
 #: In a route, in place of result kinds: the findings as one HL7, FHIR or webhook message.
 MESSAGE = "message"
@@ -82,9 +72,7 @@ class DicomAddress:
             ) from None
 
 
-class Destination(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
-
+class Destination(Section):
     address: Annotated[str, StringConstraints(strip_whitespace=True)] = Field(
         description="AET@HOST:PORT for dicom, HOST:PORT for hl7, otherwise a URL."
     )
@@ -98,8 +86,9 @@ class Destination(BaseModel):
     token: SecretStr | None = Field(None, description="A bearer token.")
     username: str | None = Field(None, description="For HTTP basic authentication.")
     password: SecretStr | None = Field(None, description="For HTTP basic authentication.")
-    timeout_seconds: float = Field(30, gt=0, le=600, description="How long to wait for each answer.")
-    connections: int = Field(1, ge=1, le=32, description="Parallel connections, for a distant or slow peer.")
+    timeout_seconds: Amount = Field(30, le=600, description="How long to wait for each answer.")
+    idle_seconds: Amount = Field(5, le=3600, description="How long an unused connection stays open.")
+    connections: Count = Field(1, le=32, description="Parallel connections, for a distant or slow peer.")
     sending_facility: str = Field("", description="MSH-4.")
     receiving_application: str = Field("", description="MSH-5.")
     receiving_facility: str = Field("", description="MSH-6.")
@@ -183,7 +172,7 @@ def parse_send_to(values: Iterable[str]) -> Destinations:
         try:
             addresses[DicomAddress.parse(value)] = value
         except ValueError as error:
-            raise PacsaiError(f"--send-to {value!r}: {error}") from None
+            raise ConfigError(f"--send-to {value!r}: {error}") from None
     titles = Counter(_name(address.ae_title) for address in addresses)
     return {
         _name(address.ae_title if titles[_name(address.ae_title)] == 1 else value): Destination(address=value)
@@ -195,13 +184,10 @@ def _name(text: str) -> str:
     return re.sub(r"[^a-z0-9]+", "_", text.lower())[-64:].strip("_") or "pacs"
 
 
-def route(
-    destinations: Mapping[str, Destination], caller: str | None, *, live: bool = True
-) -> dict[str, tuple[str, ...]]:
-    """What each destination gets of `caller`'s image. A past study must not move on today's worklist."""
+def route(destinations: Mapping[str, Destination], caller: str) -> dict[str, list[str]]:
+    """What each destination gets of an image that `caller` sent."""
     return {
-        name: tuple(sorted(destination.kinds)) if destination.carries_objects else (MESSAGE,)
+        name: sorted(destination.kinds) if destination.carries_objects else [MESSAGE]
         for name, destination in destinations.items()
-        if (not destination.callers or caller in destination.callers)
-        and (live or destination.carries_objects)
+        if not destination.callers or caller in destination.callers
     }

@@ -160,6 +160,8 @@ class Result(Instance, Base):
 
 class DeliveryState(StrEnum):
     PENDING = "pending"
+    #: Sent, and waiting for storage commitment.
+    COMMITTING = "committing"
     DELIVERED = "delivered"
     FAILED = "failed"
 
@@ -176,18 +178,28 @@ class Delivery(Base):
 
     id: Mapped[int] = mapped_column(Id, primary_key=True)
     image_id: Mapped[int] = mapped_column(Id, ForeignKey("images.id", ondelete="CASCADE"), index=True)
-    #: None for a message, which is made from the image's row.
+    run: Mapped[int] = mapped_column(default=1)
+    #: None for a message.
     result_id: Mapped[int | None] = mapped_column(
         Id, ForeignKey("results.id", ondelete="CASCADE"), index=True
     )
+    #: A message's id, and a copy of this run's outcome, since a re-analysis replaces the image's.
+    message: Mapped[dict[str, Any] | None]
     destination: Mapped[str]
     kind: Mapped[str]
     priority: Mapped[int] = mapped_column(default=Priority.LIVE)
     state: Mapped[DeliveryState] = mapped_column(default=DeliveryState.PENDING)
+    #: Tries at which the destination was reached.
     attempts: Mapped[int] = mapped_column(default=0)
     created_at: Mapped[datetime] = mapped_column(default=now)
+    #: The next try, or the end of the lease while `holder` is set.
     due_at: Mapped[datetime] = mapped_column(default=now)
+    holder: Mapped[str | None]
     delivered_at: Mapped[datetime | None]
+    commitment_requests: Mapped[int] = mapped_column(default=0)
+    transaction_uid: Mapped[str | None]
+    committed_at: Mapped[datetime | None]
+    #: Why the last try failed. Never a peer's own words, which could name the patient.
     error: Mapped[str | None]
 
 

@@ -6,6 +6,7 @@ from pacsai.storage.base import Base
 
 for module in [
     "schema",
+    "outbox",
 ]:
     import_module(f"pacsai.storage.{module}")
 
