@@ -3,23 +3,15 @@
 import re
 from dataclasses import dataclass
 from ipaddress import IPv4Network, IPv6Network, ip_address, ip_network
-from typing import Annotated, Self
+from typing import Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import Field, TypeAdapter, field_validator, model_validator
 
+from pacsai.config.section import AeTitle, Amount, Count, Section
 from pacsai.config.tls import ServerTls
 
 ANY_TITLE = "*"
-
-
-def _checked_ae_title(text: str) -> str:
-    title = text.strip()
-    if not re.fullmatch(r"[ -\[\]-~]{1,16}", title):
-        raise ValueError(f"{title!r} is not an AE title: use 1 to 16 ASCII characters, with no backslash")
-    return title
-
-
-AeTitle = Annotated[str, AfterValidator(_checked_ae_title)]
+_AE_TITLE: TypeAdapter[str] = TypeAdapter(AeTitle)
 
 
 @dataclass(frozen=True)
@@ -32,16 +24,17 @@ class Caller:
     @classmethod
     def parse(cls, text: str) -> Self:
         title, network = text.rsplit("@", 1) if "@" in text else (text, None)
-        title = _checked_ae_title(title)
-        if network is None:
-            if title == ANY_TITLE:
-                raise ValueError("'*' needs a network, as in '*@10.0.0.0/24'; or set accept_any_caller")
-            return cls(title, None)
+        if network is None and title.strip() == ANY_TITLE:
+            raise ValueError("'*' needs a network, as in '*@10.0.0.0/24'; or set accept_any_caller")
         try:
-            return cls(title, ip_network(network.strip(), strict=False))
+            return cls(
+                _AE_TITLE.validate_python(title),
+                None if network is None else ip_network(network.strip(), strict=False),
+            )
         except ValueError:
             raise ValueError(
-                f"{text!r} needs an IP address or network after the @, with no port, as in 'PACS@10.0.0.5'"
+                f"{text!r} is not a caller. Write an AE title of 1 to 16 ASCII characters, then optionally "
+                "an IP address or network with no port, as in 'PACS@10.0.0.5'"
             ) from None
 
     def matches(self, ae_title: str, address: str) -> bool:
@@ -50,26 +43,22 @@ class Caller:
         )
 
 
-def _is_loopback(host: str) -> bool:
+def is_loopback(host: str) -> bool:
     try:
         return ip_address(host).is_loopback
     except ValueError:
         return host == "localhost"
 
 
-class ListenerSettings(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
+class ListenerSettings(Section):
     host: str = Field("127.0.0.1", description="The address to listen on. 0.0.0.0 is every IPv4 interface.")
-    port: int = Field(11112, ge=0, le=65535, description="The DICOM port. 0 takes any free one.")
-    ae_title: AeTitle = Field("PACSAI", description="Our AE title, when called and when calling.")
     allowed_callers: tuple[str, ...] = Field(
         (), description="Who may call, each as AET, AET@ADDRESS or *@NETWORK. Needed beyond loopback."
     )
     accept_any_caller: bool = Field(False, description="Listen beyond loopback with no list of callers.")
     require_called_title: bool = Field(False, description="Reject callers that ask for another AE title.")
-    max_associations: int = Field(100, ge=1, description="More at once are told to try again later.")
-    timeout_seconds: float = Field(60, gt=0, le=86400, description="A caller silent this long is dropped.")
+    max_associations: Count = Field(100, description="More at once are told to try again later.")
+    timeout_seconds: Amount = Field(60, le=86400, description="A caller silent this long is dropped.")
     tls: ServerTls | None = Field(None, description="When set, the port speaks only TLS.")
 
     @field_validator("allowed_callers")
@@ -83,7 +72,7 @@ class ListenerSettings(BaseModel):
     def _exposure_is_chosen(self) -> Self:
         if self.allowed_callers and self.accept_any_caller:
             raise ValueError("set either allowed_callers or accept_any_caller, not both")
-        if not (_is_loopback(self.host) or self.allowed_callers or self.accept_any_caller):
+        if not (is_loopback(self.host) or self.allowed_callers or self.accept_any_caller):
             raise ValueError(
                 f"listening on {self.host!r} reaches beyond this machine: list who may send, as in "
                 'allowed_callers = ["PACS@10.0.0.5"], or set accept_any_caller = true'
@@ -91,9 +80,7 @@ class ListenerSettings(BaseModel):
         return self
 
 
-class DicomwebSettings(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
+class DicomwebSettings(Section):
     allowed_origins: tuple[str, ...] = Field(
         (), description="Web viewers that may call from a browser, each as https://HOST[:PORT]."
     )

@@ -2,12 +2,12 @@
 
 from typing import Self
 
-from pydantic import BaseModel, ConfigDict, Field, FilePath, model_validator
+from pydantic import Field, model_validator
+
+from pacsai.config.section import FilePath, Section
 
 
-class ServerTls(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
+class ServerTls(Section):
     certificate: FilePath = Field(description="Our certificate, followed by any intermediates.")
     key: FilePath = Field(description="Its private key, without a passphrase.")
     client_ca: FilePath | None = Field(
@@ -15,9 +15,7 @@ class ServerTls(BaseModel):
     )
 
 
-class ClientTls(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
+class ClientTls(Section):
     ca: FilePath | None = Field(None, description="The authority to trust. By default, the system's.")
     certificate: FilePath | None = Field(None, description="Our certificate, for a peer that asks for one.")
     key: FilePath | None = Field(None, description="Its private key, without a passphrase.")
