@@ -6,6 +6,12 @@ from pacsai.storage.base import Base
 
 for module in [
     "schema",
+    "audit",
+    "devices",
+    "feedback",
+    "logins",
+    "tallies",
+    "users",
     "outbox",
 ]:
     import_module(f"pacsai.storage.{module}")

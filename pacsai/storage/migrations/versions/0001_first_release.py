@@ -9,6 +9,25 @@ down_revision = None
 
 def upgrade() -> None:
     op.create_table(
+        "audit",
+        sa.Column("id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column("at", sa.DateTime(), nullable=False),
+        sa.Column("actor", sa.Text(), nullable=False),
+        sa.Column("address", sa.Text(), nullable=False),
+        sa.Column("action", sa.Text(), nullable=False),
+        sa.Column("image_id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=True),
+        sa.Column("detail", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_audit")),
+    )
+    op.create_index(op.f("ix_audit_actor_id"), "audit", ["actor", "id"], unique=False)
+    op.create_index(op.f("ix_audit_image_id_id"), "audit", ["image_id", "id"], unique=False)
+    op.create_table(
+        "baseline_starts",
+        sa.Column("device", sa.Text(), nullable=False),
+        sa.Column("after_id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.PrimaryKeyConstraint("device", name=op.f("pk_baseline_starts")),
+    )
+    op.create_table(
         "bundles",
         sa.Column("digest", sa.Text(), nullable=False),
         sa.Column("name", sa.Text(), nullable=False),
@@ -139,6 +158,47 @@ def upgrade() -> None:
     op.create_index(
         op.f("ix_images_study_instance_uid_id"), "images", ["study_instance_uid", "id"], unique=False
     )
+    op.create_index(
+        "ix_images_watched",
+        "images",
+        ["device", "id"],
+        unique=False,
+        sqlite_where=sa.text("attempts > 0 AND via IN ('dimse', 'stow')"),
+        postgresql_where=sa.text("attempts > 0 AND via IN ('dimse', 'stow')"),
+    )
+    op.create_table(
+        "login_guesses",
+        sa.Column("id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column("name_hash", sa.Text(), nullable=False),
+        sa.Column("address", sa.Text(), nullable=False),
+        sa.Column("at", sa.DateTime(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_login_guesses")),
+    )
+    op.create_index(op.f("ix_login_guesses_address"), "login_guesses", ["address"], unique=False)
+    op.create_index(op.f("ix_login_guesses_at"), "login_guesses", ["at"], unique=False)
+    op.create_index(op.f("ix_login_guesses_name_hash"), "login_guesses", ["name_hash"], unique=False)
+    op.create_table(
+        "tallies",
+        sa.Column("hour", sa.Integer(), nullable=False),
+        sa.Column("outcome", sa.Text(), nullable=False),
+        sa.Column("bucket", sa.Integer(), nullable=False),
+        sa.Column("images", sa.BigInteger(), nullable=False),
+        sa.Column("seconds", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("hour", "outcome", "bucket", name=op.f("pk_tallies")),
+    )
+    op.create_table(
+        "users",
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column(
+            "role",
+            sa.Enum("administrator", "reader", name="role", native_enum=False, length=32),
+            nullable=False,
+        ),
+        sa.Column("password_hash", sa.Text(), nullable=True),
+        sa.Column("created_at", sa.DateTime(), nullable=False),
+        sa.Column("signed_in_at", sa.DateTime(), nullable=True),
+        sa.PrimaryKeyConstraint("name", name=op.f("pk_users")),
+    )
     op.create_table(
         "workers",
         sa.Column("name", sa.Text(), nullable=False),
@@ -150,6 +210,27 @@ def upgrade() -> None:
         sa.Column("progress_at", sa.DateTime(), nullable=True),
         sa.Column("finished", sa.Integer(), nullable=False),
         sa.PrimaryKeyConstraint("name", name=op.f("pk_workers")),
+    )
+    op.create_table(
+        "invitations",
+        sa.Column("token_hash", sa.Text(), nullable=False),
+        sa.Column("user_name", sa.Text(), nullable=True),
+        sa.Column("expires_at", sa.DateTime(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["user_name"], ["users.name"], name=op.f("fk_invitations_user_name"), ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("token_hash", name=op.f("pk_invitations")),
+    )
+    op.create_table(
+        "logins",
+        sa.Column("token_hash", sa.Text(), nullable=False),
+        sa.Column("user_name", sa.Text(), nullable=False),
+        sa.Column("started_at", sa.DateTime(), nullable=False),
+        sa.Column("used_at", sa.DateTime(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["user_name"], ["users.name"], name=op.f("fk_logins_user_name"), ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("token_hash", name=op.f("pk_logins")),
     )
     op.create_table(
         "results",
@@ -203,6 +284,25 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("bundle", "image_id", name=op.f("pk_shadow_scores")),
     )
     op.create_index(op.f("ix_shadow_scores_image_id"), "shadow_scores", ["image_id"], unique=False)
+    op.create_table(
+        "verdicts",
+        sa.Column("id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column("image_id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column(
+            "label",
+            sa.Enum("pneumonia", "covid19", "control", name="label", native_enum=False, length=32),
+            nullable=False,
+        ),
+        sa.Column("seen", sa.Boolean(), nullable=False),
+        sa.Column("reader", sa.Text(), nullable=False),
+        sa.Column("at", sa.DateTime(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["image_id"], ["images.id"], name=op.f("fk_verdicts_image_id"), ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_verdicts")),
+        sa.UniqueConstraint("image_id", "label", name=op.f("uq_verdicts_image_id_label")),
+    )
+    op.create_index(op.f("ix_verdicts_label_id"), "verdicts", ["label", "id"], unique=False)
     op.create_table(
         "deliveries",
         sa.Column("id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
