@@ -1,25 +1,25 @@
 """What each network is fed. Training imports these functions, so they exist once."""
 
+import math
+from dataclasses import dataclass
 from enum import StrEnum
-from typing import Literal
+from typing import Self
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from pacsai.inference.bundle import Framing, InputContract, Normalisation
 from pacsai.inference.geometry import Box, Grey, resize
 
 #: Pictures are shrunk to this first, so that the source's resolution stops mattering.
-WORKING_SIDE = 512
+WORKING_SIDE = InputContract().working_side
 #: The side of the masked lung crop that the classifiers are given.
-CROP_SIDE = 320
+CROP_SIDE = InputContract().crop_side
 #: Room around the localiser's box for the segmenter, and around the mask for the classifiers.
 SEGMENTER_MARGIN = 0.10
 CROP_MARGIN = 0.02
 
-Normalisation = Literal["lung", "equalised"]
-#: How much of the picture a classifier sees. The product uses "segmented"; the rest are for studies.
-Framing = Literal["segmented", "localised", "raw", "outside", "shape"]
 NetworkInput = NDArray[np.float32]
 
 
@@ -59,15 +59,28 @@ def whole_input(picture: Grey, box: Box, size: int) -> NetworkInput:
     return ((crop.astype(np.float32) - np.float32(mean.item())) / np.float32(deviation.item() + 1))[None]
 
 
+@dataclass(frozen=True)
+class LungCrop:
+    """A picture and its lung mask (0 to 255), both `CROP_SIDE` square, and where they were cut from."""
+
+    box: Box
+    picture: Grey
+    lungs: Grey
+
+    @classmethod
+    def cut(cls, picture: Grey, lungs: Grey, box: Box) -> Self:
+        box = box.snapped(picture.shape)
+        return cls(box, box.crop(picture, CROP_SIDE), box.crop(lungs, CROP_SIDE))
+
+
 def crop_box(lungs: Grey, framing: Framing = "segmented") -> Box:
     return Box() if framing in ("raw", "outside") else Box.around(lungs).grown(CROP_MARGIN)
 
 
 def classifier_input(
-    crop: Grey, lungs: Grey, size: int, normalisation: Normalisation, framing: Framing = "segmented"
+    source: LungCrop, size: int, normalisation: Normalisation, framing: Framing = "segmented"
 ) -> NetworkInput:
-    """From a crop and its lung mask (0 to 255), both `CROP_SIDE` square."""
-    crop, lungs = resize(crop, size, size), resize(lungs, size, size)
+    crop, lungs = resize(source.picture, size, size), resize(source.lungs, size, size)
     inside = (lungs > 127).view(np.uint8)
     weight = lungs.astype(np.float32) / 255
     if framing == "shape":
@@ -98,3 +111,7 @@ def _rank_table(crop: Grey, inside: Grey) -> NDArray[np.float64]:
     counts = cv2.calcHist([crop], [0], hull, [256], [0, 256]).ravel().astype(np.float64)
     ranks = (np.cumsum(counts) - counts / 2) / max(counts.sum(), 1)
     return (ranks - 0.35) * 4
+
+
+def sigmoid(logit: float) -> float:
+    return (1 + math.tanh(logit / 2)) / 2
