@@ -60,7 +60,7 @@ def plan(session: Session, image: Image, results: Sequence[Result]) -> None:
                 for result in results
                 if is_wanted(ResultKind(result.kind), wanted)
             ]
-        elif image.via is not Via.BACKFILL:  # A past study must not move on today's worklist.
+        elif image.via != Via.BACKFILL:  # A past study must not move on today's worklist.
             message = {"id": uuid.uuid4().hex, "reading": image.reading, "reason": image.reason}
             rows.append({"destination": destination, "kind": MESSAGE, "message": message})
     if rows:
