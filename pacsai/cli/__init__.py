@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from pacsai.cli import data, serve
 from pacsai.errors import PacsaiError
 
 app = typer.Typer(
@@ -13,6 +14,11 @@ app = typer.Typer(
     # Rich's tracebacks can print local variables, and those hold patient data.
     pretty_exceptions_enable=False,
 )
+app.command()(serve.serve)
+app.command()(serve.worker)
+app.command()(data.backup)
+app.command()(data.restore)
+app.command()(data.erase)
 
 
 def main() -> None:

@@ -77,7 +77,6 @@ class Image(Instance, Scores, Base):
         Index(None, "accession", "id"),
         Index(None, "study_date", "id"),
         Index(None, "study_instance_uid", "id"),
-        Index(None, "device", "id"),
         Index(None, "pneumonia_call", "id"),
         Index(None, "covid19_call", "id"),
         Index(None, "purged_at", "id"),

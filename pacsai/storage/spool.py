@@ -18,6 +18,7 @@ SOURCE = "source.dcm"
 PREVIEW = "preview.jpg"
 LUNGS = "lungs.png"
 HEATMAP = "heatmap.png"
+PENDING = ".pending"
 
 #: No transfer or commit takes this long.
 ABANDONED_SECONDS = 3600
@@ -98,20 +99,23 @@ class Spool:
 
     @contextmanager
     def admit(self, path: Path) -> Iterator[str]:
-        """Moves a file durably into a new folder, whose name the caller then commits to the database.
-
-        Until the block ends well, a marker tells the sweeper that the folder may have no row.
-        """
+        """Moves a file durably into a new folder, whose name the caller then commits to the database."""
         name = secrets.token_hex(16)
-        folder, marker = self.folder(name), self.incoming / f"{name}.pending"
+        folder = self.folder(name)
+        with self.pending(name):
+            folder.mkdir(mode=0o700)
+            # Renamed first, so that one journal commit serves all three syncs. No row names it yet.
+            path.rename(folder / SOURCE)
+            for entry in (folder / SOURCE, folder, folder.parent):
+                sync(entry)
+            yield name
+
+    @contextmanager
+    def pending(self, folder: str) -> Iterator[None]:
+        """Until the block ends well, a marker tells the sweeper that the folder may have no row."""
+        marker = self.incoming / f"{folder}{PENDING}"
         marker.touch(mode=0o600)
-        folder.mkdir(mode=0o700)
-        path.chmod(0o600)
-        sync(path)
-        path.rename(folder / SOURCE)
-        sync(folder)
-        sync(folder.parent)
-        yield name
+        yield
         marker.unlink(missing_ok=True)
 
     def save(self, folder: str, files: Mapping[str, bytes]) -> None:
