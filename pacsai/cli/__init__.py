@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from pacsai.cli import data, serve
+from pacsai.cli import data, serve, training
 from pacsai.errors import PacsaiError
 
 app = typer.Typer(
@@ -19,6 +19,9 @@ app.command()(serve.worker)
 app.command()(data.backup)
 app.command()(data.restore)
 app.command()(data.erase)
+
+for command in (training.train, training.export, training.evaluate, training.compare, training.explain):
+    app.command(rich_help_panel="With the train extra")(command)
 
 
 def main() -> None:
