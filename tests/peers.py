@@ -206,6 +206,7 @@ class Postgres(Daemon):
         self.url = self._url("postgres")
 
     def __exit__(self, *_):
+        self.stop_signal = signal.SIGQUIT  # No checkpoint, since the data is about to go.
         self.stop()
         shutil.rmtree(self.directory)
 

@@ -8,7 +8,15 @@ from enum import StrEnum
 from typing import Annotated, Self
 from urllib.parse import urlsplit
 
-from pydantic import Field, SecretStr, StringConstraints, TypeAdapter, field_validator, model_validator
+from pydantic import (
+    Field,
+    HttpUrl,
+    SecretStr,
+    StringConstraints,
+    TypeAdapter,
+    field_validator,
+    model_validator,
+)
 
 from pacsai.config.kinds import DEFAULT_KINDS, ResultKind
 from pacsai.config.section import AeTitle, Amount, ConfigError, Count, Section
@@ -74,7 +82,7 @@ class DicomAddress:
 
 class Destination(Section):
     address: Annotated[str, StringConstraints(strip_whitespace=True)] = Field(
-        description="AET@HOST:PORT for dicom, HOST:PORT for hl7, otherwise a URL."
+        repr=False, description="AET@HOST:PORT for dicom, HOST:PORT for hl7, otherwise a URL."
     )
     protocol: Protocol = Field(Protocol.DICOM, description="dicom, dicomweb, hl7, fhir or webhook.")
     kinds: frozenset[ResultKind] = Field(DEFAULT_KINDS, min_length=1, description="The objects to send.")
@@ -102,6 +110,13 @@ class Destination(Section):
     @property
     def encrypted(self) -> bool:
         return self.tls is not None or self.address.lower().startswith("https://")
+
+    @field_validator("protocol", "kinds", mode="before")
+    @classmethod
+    def _in_any_case(cls, value: object) -> object:
+        if isinstance(value, list):
+            return [str(each).lower() for each in value]
+        return value.lower() if isinstance(value, str) else value
 
     @field_validator("tls", mode="before")
     @classmethod
@@ -142,10 +157,11 @@ class Destination(Section):
         return self
 
     def _check_url(self) -> None:
-        url = urlsplit(self.address)
-        if url.scheme not in ("http", "https") or not url.hostname or url.port == 0:
-            raise ValueError("expected a URL, such as https://pacs.example.org/dicom-web")
-        if "@" in url.netloc:
+        try:
+            url = HttpUrl(self.address)
+        except ValueError:
+            raise ValueError("expected a URL, such as https://pacs.example.org/dicom-web") from None
+        if url.username or url.password:
             raise ValueError("put the credentials in username and password, not in the URL")
         if self.tls and url.scheme != "https":
             raise ValueError("tls is set, so the URL must start with https://")
@@ -174,14 +190,17 @@ def parse_send_to(values: Iterable[str]) -> Destinations:
         except ValueError as error:
             raise ConfigError(f"--send-to {value!r}: {error}") from None
     titles = Counter(_name(address.ae_title) for address in addresses)
-    return {
-        _name(address.ae_title if titles[_name(address.ae_title)] == 1 else value): Destination(address=value)
-        for address, value in addresses.items()
-    }
+    destinations: Destinations = {}
+    for address, value in addresses.items():
+        name = _name(address.ae_title if titles[_name(address.ae_title)] == 1 else value)
+        destinations[f"{name}-{len(destinations)}" if name in destinations else name] = Destination(
+            address=value
+        )
+    return destinations
 
 
 def _name(text: str) -> str:
-    return re.sub(r"[^a-z0-9]+", "_", text.lower())[-64:].strip("_") or "pacs"
+    return re.sub(r"[^a-z0-9]+", "_", text.lower())[-56:].strip("_") or "pacs"
 
 
 def route(destinations: Mapping[str, Destination], caller: str) -> dict[str, list[str]]:

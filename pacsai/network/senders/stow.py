@@ -39,6 +39,8 @@ class StowSender(HttpSender[StoredObject]):
         reply = self.http.request("GET", "studies?StudyInstanceUID=2.25.0&limit=1", {"Accept": _JSON})
         if reply.status in (405, 501):
             return "Answered, but offers no search, so the URL and credentials are untested"
+        if reply.status in (400, 404):
+            raise Unreachable(f"A search got HTTP {reply.status}. Is this the DICOMweb root?")
         reply.raise_for_status()
         if reply.body and not isinstance(reply.json(), list):
             raise Unreachable("The reply is not DICOM JSON. Is this the DICOMweb root?")
