@@ -26,6 +26,12 @@ NAMES = {
 #: Control only restates these two, and "control: present" would read as a finding.
 SHOWN = (Label.PNEUMONIA, Label.COVID19)
 
+HEATMAP_CAPTIONS = {
+    Call.PRESENT: "Where the model sees evidence",
+    Call.UNDETERMINED: "Where the model sees evidence (inconclusive)",
+    Call.ABSENT: "Where the model sees evidence (too little to call)",
+}
+
 
 def overall_call(findings: Findings) -> Call:
     """The most worrying call among the labels that were assessed."""
@@ -74,14 +80,20 @@ def number(value: float, *others: float | None) -> str:
     return str(floor(value, places))
 
 
-def score_text(finding: Finding) -> str:
+def score_parts(finding: Finding) -> list[str]:
     if finding.probability is None or finding.threshold is None:
-        return ""
-    probability = number(finding.probability, finding.threshold, finding.absent_below)
-    text = f"probability {probability}, present from {number(finding.threshold, finding.probability)}"
+        return []
+    parts = [
+        f"probability {number(finding.probability, finding.threshold, finding.absent_below)}",
+        f"present from {number(finding.threshold, finding.probability)}",
+    ]
     if finding.absent_below is not None and finding.absent_below < finding.threshold:
-        text += f", absent below {number(finding.absent_below, finding.probability)}"
-    return text
+        parts.append(f"absent below {number(finding.absent_below, finding.probability)}")
+    return parts
+
+
+def score_text(finding: Finding) -> str:
+    return ", ".join(score_parts(finding))
 
 
 def finding_line(label: Label, finding: Finding) -> str:
