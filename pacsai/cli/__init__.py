@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from pacsai.cli import data, serve, training
+from pacsai.cli import backfill, data, serve, token, training, user
 from pacsai.errors import PacsaiError
 
 app = typer.Typer(
@@ -16,6 +16,9 @@ app = typer.Typer(
 )
 app.command()(serve.serve)
 app.command()(serve.worker)
+app.command()(backfill.backfill)
+app.add_typer(token.app, name="token")
+app.add_typer(user.app, name="user")
 app.command()(data.backup)
 app.command()(data.restore)
 app.command()(data.erase)

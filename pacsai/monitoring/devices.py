@@ -1,8 +1,10 @@
 """Drift, for each device that sends to this node."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from math import inf
 from typing import Any
 
 from sqlalchemy import Row, select
@@ -11,6 +13,7 @@ from sqlalchemy.orm import Session
 from pacsai.monitoring.drift import WINDOW, Drift, Sample, assess
 from pacsai.storage import devices
 from pacsai.storage.base import now
+from pacsai.storage.database import Database
 from pacsai.storage.schema import UNFINISHED, BundleRole, Image, InstalledBundle
 
 #: A device that has been silent for this long is no longer watched.
@@ -53,3 +56,19 @@ def _samples(images: Sequence[Row[Any]], digest: str) -> list[Sample]:
         for _, state, bundle, probability, call, novelty in images
         if state not in UNFINISHED and bundle in (digest, None)
     ]
+
+
+class DriftWatch:
+    """Keeps the latest survey for a while, since the overview and Prometheus ask every few seconds."""
+
+    def __init__(self, db: Database) -> None:
+        self._db = db
+        self._latest: tuple[float, list[DeviceDrift]] = (-inf, [])
+
+    def devices(self, max_age_seconds: float = 30) -> list[DeviceDrift]:
+        made_at, found = self._latest
+        if time.monotonic() - made_at >= max_age_seconds:
+            with self._db.read() as session:
+                found = survey(session)
+            self._latest = (time.monotonic(), found)
+        return found

@@ -1,4 +1,4 @@
-"""Sessions and the throttle on guessing. Both are in the database, so they hold across listeners and restarts."""
+"""Sessions and the throttle on guessing. In the database, they hold across listeners and restarts."""
 
 import secrets
 from datetime import datetime, timedelta

@@ -1,4 +1,4 @@
-"""Finding images. A page walks one index for a bounded distance, so its cost does not grow with the archive."""
+"""Finding images. A page walks one index for a bounded distance, however large the archive."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""The dashboard's accounts. Nobody is given a password: each person sets their own through a one-time link."""
+"""The dashboard's accounts. Nobody is given a password: each sets their own through a one-time link."""
 
 import re
 import secrets
@@ -10,7 +10,7 @@ from enum import StrEnum
 from functools import cache
 from hashlib import sha256
 
-from sqlalchemy import ForeignKey, delete, select
+from sqlalchemy import ForeignKey, delete, or_, select
 from sqlalchemy.orm import Mapped, Session, mapped_column
 from werkzeug.security import check_password_hash, generate_password_hash
 
@@ -139,6 +139,12 @@ def invite(session: Session, user: User | None) -> str:
     return token
 
 
+def reset(session: Session, user: User) -> str:
+    """The old password stops working at once, since it may be the reason for the reset."""
+    user.password_hash = None
+    return invite(session, user)
+
+
 def invitation_link(base_url: str, token: str) -> str:
     return f"{base_url.rstrip('/')}/welcome/{token}"
 
@@ -165,5 +171,7 @@ def accept(session: Session, token: str, chosen_name: str, password_hash: str) -
     else:
         user = named(session, found.user_name)
     user.password_hash = password_hash
-    session.execute(delete(Invitation).where(Invitation.user_name == found.user_name))
+    # A link for the first administrator must not come back to life when a later one is reset.
+    spent = or_(Invitation.user_name == user.name, Invitation.user_name.is_(None))
+    session.execute(delete(Invitation).where(spent))
     return user
