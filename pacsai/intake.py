@@ -14,7 +14,7 @@ from sqlalchemy import select
 from sqlalchemy.exc import DBAPIError, IntegrityError, SQLAlchemyError
 from sqlalchemy.orm import Session
 
-from pacsai.config.destinations import route
+from pacsai.config.destinations import MESSAGE, route
 from pacsai.config.rules import MAX_OBJECT_BYTES, MIB
 from pacsai.config.settings import Settings
 from pacsai.errors import NotForUs, PacsaiError, Refusal, Unreadable
@@ -142,8 +142,12 @@ class Intake:
         """The rest of a routed study is skipped here, so that a CT series never stands in the queue."""
         values: dict[str, Any] = {"state": State.QUEUED, "priority": origin.priority, "route": {}}
         if not self._settings.shadow and origin.via is not Via.UPLOAD:
-            live = origin.priority is Priority.LIVE
-            values["route"] = route(self._settings.destinations, origin.caller, live=live)
+            wanted = route(self._settings.destinations, origin.caller)
+            # A past study must not move on today's worklist.
+            past = origin.via is Via.BACKFILL
+            values["route"] = {
+                name: kinds for name, kinds in wanted.items() if not (past and MESSAGE in kinds)
+            }
         try:
             check_header(header, self._settings.rules)
         except NotForUs as refusal:

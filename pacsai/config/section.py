@@ -1,6 +1,5 @@
 """What every table of the configuration file is made of."""
 
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -21,19 +20,23 @@ class ConfigError(PacsaiError):
     """A setting is unknown, missing or invalid."""
 
 
+class UnknownSetting(ValueError):
+    def __init__(self, name: str, known: list[str]) -> None:
+        super().__init__(f"unknown setting {name!r}")
+        self.name = name
+        self.known = known
+
+
 class Section(BaseModel):
     # Values can be secrets, so errors do not repeat them.
     model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
 
     @model_validator(mode="before")
     @classmethod
-    def _name_the_typo(cls, values: Any) -> Any:
-        known = [field.alias or name for name, field in cls.model_fields.items()]
+    def _refuse_unknown(cls, values: Any) -> Any:
         for key in values if isinstance(values, dict) else ():
-            if key not in known and key not in cls.model_fields:
-                close = get_close_matches(str(key).lower(), known, n=1, cutoff=0.7)
-                hint = f"Did you mean {close[0]!r}?" if close else f"Known here: {', '.join(known)}."
-                raise ValueError(f"unknown setting {key!r}. {hint}")
+            if key not in cls.model_fields:
+                raise UnknownSetting(str(key), list(cls.model_fields))
         return values
 
 
@@ -58,7 +61,12 @@ def _not_blank(value: Any) -> Any:
 
 def _beside_the_file(path: Path, info: ValidationInfo) -> Path:
     """A service starts in any directory, so a relative path counts from the configuration file."""
-    return ((info.context or {}).get("directory", Path()) / path.expanduser()).absolute()
+    if not str(path).isprintable():
+        raise ValueError("holds a control character. Put a path with backslashes in single quotes.")
+    try:
+        return ((info.context or {}).get("directory", Path()) / path.expanduser()).absolute()
+    except RuntimeError:
+        raise ValueError("names a home directory that does not exist") from None
 
 
 AeTitle = Annotated[str, AfterValidator(_ae_title)]

@@ -2,19 +2,21 @@
 
 import json
 import os
+import re
 import tomllib
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, Literal
-from urllib.parse import urlsplit
 
 from pydantic import Field, ValidationError, field_validator
+from pydantic_core import ErrorDetails
 
 from pacsai.config.dashboard import DashboardSettings
 from pacsai.config.destinations import Destinations, parse_send_to
 from pacsai.config.listener import DicomwebSettings, ListenerSettings
 from pacsai.config.retention import RetentionSettings
 from pacsai.config.rules import HeaderRules
-from pacsai.config.section import AeTitle, ConfigError, FilePath, Port, Section
+from pacsai.config.section import AeTitle, ConfigError, FilePath, Port, Section, UnknownSetting
 from pacsai.config.worker import WorkerSettings
 
 PREFIX = "PACSAI_"
@@ -45,10 +47,10 @@ class Settings(Section):
     @field_validator("broker")
     @classmethod
     def _is_redis(cls, url: str | None) -> str | None:
-        if url is not None:
-            parts = urlsplit(url)
-            if parts.scheme not in ("redis", "rediss") or not parts.hostname or parts.port == 0:
-                raise ValueError("expected redis://HOST:PORT, or rediss:// for TLS")
+        if url is not None and not re.fullmatch(
+            r"rediss?://([^/]*@)?(\[[\w:]+\]|[\w.-]+)(:\d{1,5})?([/?].*)?", url
+        ):
+            raise ValueError("expected redis://HOST:PORT, or rediss:// for TLS")
         return url
 
     @field_validator("log_level", mode="before")
@@ -65,13 +67,13 @@ def load_settings(config: Path | None = None, **flags: Any) -> Settings:
     overrides = _merge(_variables(), given)
     for name in ("data_dir", "bundle"):
         if isinstance(overrides.get(name), str | Path):
-            overrides[name] = Path(overrides[name]).expanduser().absolute()
+            overrides[name] = Path(os.path.expanduser(overrides[name])).absolute()  # noqa: PTH111
     values = _merge(_file(config) if config else {}, overrides)
     _expand_send_to(values)
     try:
         return Settings.model_validate(values, context={"directory": config.parent if config else Path()})
     except ValidationError as error:
-        faults = [_describe(fault["loc"], fault["msg"]) for fault in error.errors()]
+        faults = map(_describe, error.errors())
         source = f"{config}, {PREFIX}* variables and flags" if config else f"{PREFIX}* variables and flags"
         raise ConfigError("\n  ".join([f"invalid settings (read from {source}):", *faults])) from None
 
@@ -125,7 +127,25 @@ def _variables() -> dict[str, Any]:
     return values
 
 
-def _describe(location: tuple[int | str, ...], message: str) -> str:
-    where = "".join(f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in location)
-    message = message.removeprefix("Value error, ")
+def _describe(fault: ErrorDetails) -> str:
+    where = "".join(f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in fault["loc"])
+    message = fault["msg"].removeprefix("Value error, ")
+    if isinstance(error := fault.get("ctx", {}).get("error"), UnknownSetting):
+        message += f". {_hint(error)}"
     return f"{where[1:]}: {message}" if where else message
+
+
+def _hint(unknown: UnknownSetting) -> str:
+    top_level = [*Settings.model_fields, "send_to"]
+    if unknown.name in top_level:
+        return "It belongs above the first table."
+    tables = [
+        f"[{name}]"
+        for name, field in Settings.model_fields.items()
+        if unknown.name in getattr(field.annotation, "model_fields", ())
+    ]
+    if tables:
+        return f"It belongs under {' or '.join(tables)}."
+    known = top_level if "data_dir" in unknown.known else unknown.known
+    close = get_close_matches(unknown.name.lower(), known, n=1, cutoff=0.7)
+    return f"Did you mean {close[0]!r}?" if close else f"Known here: {', '.join(known)}."

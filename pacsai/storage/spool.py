@@ -104,10 +104,10 @@ class Spool:
         folder = self.folder(name)
         with self.pending(name):
             folder.mkdir(mode=0o700)
-            # Renamed first, so that one journal commit serves all three syncs. No row names it yet.
+            sync(path)
             path.rename(folder / SOURCE)
-            for entry in (folder / SOURCE, folder, folder.parent):
-                sync(entry)
+            sync(folder)
+            sync(folder.parent)
             yield name
 
     @contextmanager

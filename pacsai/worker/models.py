@@ -47,9 +47,8 @@ class Models:
                 raise BundleError("no bundle is active yet; `pacsai serve` installs one when it starts")
             if self._pinned and self._pinned.identity.digest != digest:
                 own = self._pinned.identity
-                raise BundleError(
-                    f"its bundle, {own.name} {own.version} ({own.digest[:12]}), is not the active one ({digest[:12]})"
-                )
+                described = f"{own.name} {own.version} ({own.digest[:12]})"
+                raise BundleError(f"its bundle, {described}, is not the active one ({digest[:12]})")
             self.active = kept.get(digest) or self._load(digest, self._pinned)
             if digest := roles.get(BundleRole.SHADOW):
                 self.shadow = kept.get(digest) or self._load(digest)

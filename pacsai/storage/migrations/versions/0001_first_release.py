@@ -57,6 +57,12 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("name", name=op.f("pk_facts")),
     )
     op.create_table(
+        "fetched_studies",
+        sa.Column("key", sa.Text(), nullable=False),
+        sa.Column("fetched_at", sa.DateTime(), nullable=False),
+        sa.PrimaryKeyConstraint("key", name=op.f("pk_fetched_studies")),
+    )
+    op.create_table(
         "images",
         sa.Column("id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
         sa.Column("folder", sa.Text(), nullable=False),
@@ -144,7 +150,6 @@ def upgrade() -> None:
     )
     op.create_index(op.f("ix_images_accession_id"), "images", ["accession", "id"], unique=False)
     op.create_index(op.f("ix_images_covid19_call_id"), "images", ["covid19_call", "id"], unique=False)
-    op.create_index(op.f("ix_images_device_id"), "images", ["device", "id"], unique=False)
     op.create_index(op.f("ix_images_name_key_id"), "images", ["name_key", "id"], unique=False)
     op.create_index(op.f("ix_images_patient_id_id"), "images", ["patient_id", "id"], unique=False)
     op.create_index(op.f("ix_images_pneumonia_call_id"), "images", ["pneumonia_call", "id"], unique=False)
@@ -185,6 +190,20 @@ def upgrade() -> None:
         sa.Column("images", sa.BigInteger(), nullable=False),
         sa.Column("seconds", sa.Double(), nullable=False),
         sa.PrimaryKeyConstraint("hour", "outcome", "bucket", name=op.f("pk_tallies")),
+    )
+    op.create_table(
+        "tokens",
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("digest", sa.Text(), nullable=False),
+        sa.Column(
+            "access",
+            sa.Enum("full", "store", "read", name="access", native_enum=False, length=32),
+            nullable=False,
+        ),
+        sa.Column("created_at", sa.DateTime(), nullable=False),
+        sa.Column("used_at", sa.DateTime(), nullable=True),
+        sa.PrimaryKeyConstraint("name", name=op.f("pk_tokens")),
+        sa.UniqueConstraint("digest", name=op.f("uq_tokens_digest")),
     )
     op.create_table(
         "users",
