@@ -6,6 +6,8 @@ from pacsai.storage.base import Base
 
 for module in [
     "schema",
+    "backfill",
+    "tokens",
     "audit",
     "devices",
     "feedback",
