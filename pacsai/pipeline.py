@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import logging
 import time
 import traceback
@@ -17,7 +16,7 @@ from numpy.typing import NDArray
 
 from pacsai.config.kinds import DEFAULT_KINDS, ResultKind
 from pacsai.config.rules import HeaderRules
-from pacsai.errors import NotForUs, Refusal, Status, Unreadable, Unsuitable
+from pacsai.errors import NotForUs, PacsaiError, Refusal, Status, Unreadable, Unsuitable
 from pacsai.findings import ModelIdentity, Reading
 from pacsai.radiograph.decoding import read_frame
 from pacsai.radiograph.display import Display, display, halvings
@@ -46,7 +45,7 @@ class Outcome:
     status: Status
     code: str | None
     reason: str | None
-    #: Whether the PACS should hear of it. False for the rest of a routed study, and where no patient is known.
+    #: Whether the PACS should hear of it. False for the rest of a routed study, or with no study UID.
     reported: bool
     header: Header | None
     reading: Reading | None
@@ -67,9 +66,7 @@ def analyse(
         case.decode()
     if decoded := [case for case in cases if case.display]:
         start = time.perf_counter()
-        verdicts = analyser.read_batch(
-            [case.picture for case in decoded], [case.mirrored for case in decoded]
-        )
+        verdicts = _read(decoded, analyser)
         share = (time.perf_counter() - start) / len(decoded)
         for case, verdict in zip(decoded, verdicts, strict=True):
             case.seconds["inference"] = share
@@ -88,8 +85,10 @@ def refuse(
 
 
 def warm_up() -> None:
-    """Loads the result builders, so that the first image does not wait for them."""
-    importlib.import_module("pacsai.results.build")
+    """Loads the result builders and highdicom's copy of the standard, so that no image waits for them."""
+    from pacsai.results import build, report  # noqa: F401
+
+    report.blank_report()
 
 
 @dataclass
@@ -185,6 +184,16 @@ class _Case:
         except Exception as error:
             self.decide(_our_fault(error))
         self.seconds[name] = time.perf_counter() - start
+
+
+def _read(cases: Sequence[_Case], analyser: Analyser) -> list[Reading | Refusal]:
+    try:
+        return analyser.read_batch([case.picture for case in cases], [case.mirrored for case in cases])
+    except PacsaiError:
+        raise
+    except Exception as error:
+        # One odd picture must not cost the rest of its batch.
+        return [_our_fault(error)] if len(cases) == 1 else [_read([case], analyser)[0] for case in cases]
 
 
 def _our_fault(error: Exception) -> Refusal:

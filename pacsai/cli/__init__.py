@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from pacsai.cli import backfill, data, serve, token, training, user
+from pacsai.cli import analyze, backfill, data, serve, token, training, user
 from pacsai.errors import PacsaiError
 
 app = typer.Typer(
@@ -14,6 +14,7 @@ app = typer.Typer(
     # Rich's tracebacks can print local variables, and those hold patient data.
     pretty_exceptions_enable=False,
 )
+app.command()(analyze.analyze)
 app.command()(serve.serve)
 app.command()(serve.worker)
 app.command()(backfill.backfill)

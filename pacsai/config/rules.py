@@ -1,6 +1,8 @@
 """Which images the node takes on, judged by their headers, and the limits on any object."""
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
+
+from pacsai.config.section import Section
 
 MIB = 1024 * 1024
 
@@ -14,10 +16,8 @@ MAX_PIXELS = 64_000_000
 MIN_SIDE = 224
 
 
-class HeaderRules(BaseModel):
+class HeaderRules(Section):
     """An empty field never refuses an image. Case, accents and punctuation do not matter."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid")
 
     modalities: tuple[str, ...] = Field(
         ("CR", "DX", "DR", "RG", "XR", "OT", "SC"),

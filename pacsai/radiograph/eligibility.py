@@ -22,6 +22,15 @@ def check_header(header: Header, rules: HeaderRules) -> None:
         raise Unsuitable("too_small", f"The image is too small: {MIN_SIDE} pixels across is the least.")
 
 
+def check_series(modality: str, body_part: str, rules: HeaderRules) -> None:
+    """The rules that a C-FIND answer is enough for."""
+    if _words(modality) and rules.modalities and _words(modality) not in map(_words, rules.modalities):
+        raise NotForUs("modality", "Its Modality is not one of those that are analysed.")
+    part, wanted = "".join(_words(body_part)), ["".join(_words(each)) for each in rules.body_parts]
+    if part and wanted and not any(each in part for each in wanted):
+        raise NotForUs("body_part", "Its Body Part Examined is not the chest.")
+
+
 def _check_meant_for_us(header: Header, rules: HeaderRules) -> None:
     if header.own_result:
         raise NotForUs("own_result", "This is one of the node's own results.")
@@ -30,17 +39,7 @@ def _check_meant_for_us(header: Header, rules: HeaderRules) -> None:
         kind = f" ({sop_class.name})" if sop_class.keyword else ""
         raise NotForUs("not_a_radiograph", f"The object is not a radiograph{kind}.")
 
-    modality = _words(header.modality)
-    if modality and rules.modalities and modality not in map(_words, rules.modalities):
-        raise NotForUs("modality", "Its Modality is not one of those that are analysed.")
-
-    body_part = "".join(_words(header.body_part))
-    if (
-        body_part
-        and rules.body_parts
-        and not any("".join(_words(it)) in body_part for it in rules.body_parts)
-    ):
-        raise NotForUs("body_part", "Its Body Part Examined is not the chest.")
+    check_series(header.modality, header.body_part, rules)
 
     view = _words(header.view)
     # "PA and LAT" names the examination, not this image, so the pixels must decide.

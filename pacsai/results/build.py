@@ -9,7 +9,7 @@ from pacsai.findings import Reading
 from pacsai.radiograph.display import Display
 from pacsai.radiograph.syntaxes import RESULT_CLASSES
 from pacsai.results import captures
-from pacsai.results.encoded import Elements, ResultObject, pack, part10
+from pacsai.results.encoded import Elements, ResultObject, pack, part10, unsigned_short
 from pacsai.results.presentation import presentation_state
 from pacsai.results.report import report
 from pacsai.results.segmentation import segmentation
@@ -67,11 +67,13 @@ def kinds_to_make(
 def make(kind: ResultKind, subject: Subject) -> ResultObject:
     form, instance, sop_class = FORMS[kind], subject.instances[kind], str(RESULT_CLASSES[kind])
     description = form.title + (": NOT ANALYSED" if isinstance(subject.verdict, Refusal) else "")
-    own = pack(
+    series_number = FIRST_SERIES_NUMBER + list(FORMS).index(kind)
+    elements = form.fill(subject) | subject.common
+    elements |= pack(
         SOPClassUID=sop_class,
         SOPInstanceUID=instance.sop_instance_uid,
         SeriesInstanceUID=instance.series_uid,
-        SeriesNumber=FIRST_SERIES_NUMBER + list(FORMS).index(kind),
+        SeriesNumber=series_number,
         SeriesDescription=description,
         Modality=form.modality,
     )
@@ -83,6 +85,9 @@ def make(kind: ResultKind, subject: Subject) -> ResultObject:
         study_uid=subject.study_uid,
         modality=form.modality,
         series_description=description,
+        series_number=series_number,
+        rows=unsigned_short(elements, "Rows"),
+        columns=unsigned_short(elements, "Columns"),
         filename=form.filename,
-        data=part10(form.fill(subject) | subject.common | own, sop_class, instance.sop_instance_uid),
+        data=part10(elements, sop_class, instance.sop_instance_uid),
     )

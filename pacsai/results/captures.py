@@ -29,7 +29,8 @@ def draw_lungs(subject: Subject) -> Rgb:
 
 
 def draw_heatmap(subject: Subject) -> Rgb:
-    canvas, picture, text = _findings_page(subject)
+    # Dimmed a little, so that colour still shows on a bright consolidation.
+    canvas, picture, text = _findings_page(subject, brightness=0.85)
     call = wording.overall_call(subject.reading.findings)
     heat = cv2.resize(subject.reading.heatmap, picture.shape[1::-1], interpolation=cv2.INTER_LINEAR)
     x, y, width, height = cv2.boundingRect(heat)
@@ -90,11 +91,13 @@ def _page(grey: NDArray[np.uint8], text: Rgb) -> tuple[Rgb, Rgb, Rgb]:
     return canvas, picture, beside
 
 
-def _findings_page(subject: Subject) -> tuple[Rgb, Rgb, Rgb]:
+def _findings_page(subject: Subject, brightness: float = 1.0) -> tuple[Rgb, Rgb, Rgb]:
     assert subject.display
     inverted = Correction.INVERTED in subject.reading.corrections
     grey = 255 - subject.display.picture if inverted else subject.display.picture
-    canvas, picture, text = _page(grey, _findings_panel(subject.reading))
+    canvas, picture, text = _page(
+        cv2.convertScaleAbs(grey, alpha=brightness), _findings_panel(subject.reading)
+    )
     if subject.reading.sides_known:
         _mark_sides(canvas, picture.shape, subject)
     return canvas, picture, text

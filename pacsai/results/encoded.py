@@ -35,9 +35,13 @@ class ResultObject:
     study_uid: str
     modality: str
     series_description: str
+    series_number: int
+    rows: int | None
+    columns: int | None
     filename: str
     #: A whole Part 10 file.
     data: bytes = field(repr=False)
+    instance_number: int = 1
     transfer_syntax: str = str(ExplicitVRLittleEndian)
 
 
@@ -73,6 +77,11 @@ def bulk(keyword: str, vr: str, value: Any) -> Elements:
     tag, length = Tag(keyword), memoryview(value).nbytes
     head = struct.pack("<HH2s2xL", tag.group, tag.element, vr.encode(), length + length % 2)
     return {int(tag): b"".join((head, value, bytes(length % 2)))}
+
+
+def unsigned_short(elements: Elements, keyword: str) -> int | None:
+    element = elements.get(Tag(keyword))
+    return int.from_bytes(element[-2:], "little") if element else None
 
 
 def part10(elements: Elements, sop_class_uid: str, sop_instance_uid: str) -> bytes:

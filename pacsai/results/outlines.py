@@ -26,11 +26,14 @@ def trace(lungs: NDArray[np.uint8]) -> list[Outline]:
     """Each lung's pieces, the largest first."""
     outlines = []
     for side in Side:
-        contours, _ = cv2.findContours(
-            (lungs == side.value).view(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE
-        )
+        lung = (lungs == side.value).view(np.uint8)
+        contours, _ = cv2.findContours(lung, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_NONE)
         for contour in sorted(contours, key=cv2.contourArea, reverse=True):
-            corners = cv2.approxPolyDP(contour, max(0.8, max(lungs.shape) / 700), closed=True)[:, 0]
+            # Averaging along the contour takes out the pixels' staircase, which shows on a small source.
+            smooth = np.mean(
+                [np.roll(contour, step, axis=0) for step in range(-3, 4)], axis=0, dtype=np.float32
+            )
+            corners = cv2.approxPolyDP(smooth, max(lungs.shape) / 1000, closed=True)[:, 0]
             if len(corners) >= 3:
                 outlines.append(Outline(side, (np.vstack([corners, corners[:1]]) + 0.5) / lungs.shape[::-1]))
     return outlines

@@ -1,4 +1,4 @@
-"""The colours of a result, as RGB. Warm colours are kept for findings, and nothing is green for "all clear"."""
+"""The colours of a result, as RGB. Warm ones are kept for findings, and nothing is green for "all clear"."""
 
 from functools import cache
 

@@ -56,9 +56,7 @@ class Panel:
         )
         self.y += 32
         if finding.probability is not None and finding.threshold is not None:
-            self._gauge(
-                finding.probability, finding.absent_below or finding.threshold, finding.threshold, colour
-            )
+            self._gauge(finding.probability, finding.absent_below or 0.0, finding.threshold, colour)
             probability, *limits = wording.score_parts(finding)
             write(self.pixels, LEFT, self.y + 19, probability.capitalize(), 16)
             for row, limit in enumerate(limits):

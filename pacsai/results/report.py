@@ -46,14 +46,14 @@ def report(subject: Subject) -> Elements:
     )
     evidence = pack(StudyInstanceUID=subject.study_uid) | sequence("ReferencedSeriesSequence", *series)
     return (
-        holding(_blank(), *children)
+        holding(blank_report(), *children)
         | sequence("CurrentRequestedProcedureEvidenceSequence", evidence)
         | subject.content_time
     )
 
 
 @cache
-def _blank() -> Elements:
+def blank_report() -> Elements:
     root = sr.ContainerContentItem(DCM.ImagingMeasurementReport, False, "1500")
     root.ContentSequence = sr.ContentSequence([sr.TextContentItem(DCM.Comment, "-", content.CONTAINS)])
     document = sr.ComprehensiveSR(

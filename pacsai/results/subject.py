@@ -79,7 +79,7 @@ class Subject:
         return self.source_reference | filled(ReferencedFrameNumber=int(self.header.frames > 1))
 
     def source_series(self, instances_keyword: str) -> Elements:
-        """An item that names the source within its series. Each kind of object calls the list another name."""
+        """An item that names the source within its series. The list's keyword differs by SOP class."""
         reference = (
             self.frame_reference if instances_keyword == "ReferencedImageSequence" else self.source_reference
         )

@@ -89,6 +89,9 @@ def score_parts(finding: Finding) -> list[str]:
     ]
     if finding.absent_below is not None and finding.absent_below < finding.threshold:
         parts.append(f"absent below {number(finding.absent_below, finding.probability)}")
+    beyond = finding.probability >= finding.threshold or finding.probability < (finding.absent_below or 0)
+    if finding.call is Call.UNDETERMINED and beyond:
+        parts.append("at odds with the other finding")
     return parts
 
 
@@ -115,7 +118,8 @@ def opacity_lines(opacity: Opacity | None, sides_known: bool) -> list[str]:
 
 
 def notes(corrections: Sequence[Correction], sides_known: bool) -> list[str]:
-    corrected = [f"The image was {' and '.join(corrections)}; this was corrected for scoring."]
+    faults = " and ".join(filter(None, (", ".join(corrections[:-1]), *corrections[-1:])))
+    corrected = [f"The image was {faults}; this was corrected for scoring."]
     return (corrected if corrections else []) + ([] if sides_known else [SIDES_WITHHELD])
 
 

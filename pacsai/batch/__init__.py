@@ -1,0 +1,1 @@
+"""Files and folders through the pipeline, with no server and no database."""
