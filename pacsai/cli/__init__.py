@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from pacsai.cli import analyze, backfill, data, serve, token, training, user
+from pacsai.cli import analyze, backfill, check, data, demo, serve, token, training, user
 from pacsai.errors import PacsaiError
 
 app = typer.Typer(
@@ -15,8 +15,10 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command()(analyze.analyze)
+app.command()(demo.demo)
 app.command()(serve.serve)
 app.command()(serve.worker)
+app.command()(check.check)
 app.command()(backfill.backfill)
 app.add_typer(token.app, name="token")
 app.add_typer(user.app, name="user")

@@ -157,7 +157,7 @@ class Lane(threading.Thread):
 
     def _message(self, claim: Claim) -> Message:
         with self._store.db.read() as session:
-            return Message.of(session.get_one(Image, claim.image_id), claim.message, claim.created_at)
+            return Message.of(session.get_one(Image, claim.image_id), claim.created_at, **claim.message)
 
     def _request_commitment(self) -> bool:
         assert isinstance(self._sender, DicomSender)

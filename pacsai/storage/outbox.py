@@ -14,7 +14,7 @@ from pacsai.config.kinds import ResultKind, is_wanted
 from pacsai.storage.base import Base, now
 from pacsai.storage.bells import Topic
 from pacsai.storage.database import insert
-from pacsai.storage.schema import Delivery, DeliveryState, Image, Result, Via
+from pacsai.storage.schema import Delivery, DeliveryState, Image, Result, State, Via
 
 if TYPE_CHECKING:
     from pacsai.storage.store import Store
@@ -61,7 +61,8 @@ def plan(session: Session, image: Image, results: Sequence[Result]) -> None:
                 if is_wanted(ResultKind(result.kind), wanted)
             ]
         elif image.via != Via.BACKFILL:  # A past study must not move on today's worklist.
-            message = {"id": uuid.uuid4().hex, "reading": image.reading, "reason": image.reason}
+            reading = image.reading if image.state == State.ANALYZED else None
+            message = {"id": uuid.uuid4().hex, "reading": reading, "reason": image.reason}
             rows.append({"destination": destination, "kind": MESSAGE, "message": message})
     if rows:
         session.execute(insert(session, Delivery), [common | row for row in rows])

@@ -35,7 +35,7 @@ OUTCOMES = [
 
 def message(found=OUTCOMES[0][0], **header):
     stored = {"id": "0123456789abcdef" * 2, "reading": found, "reason": "The patient is a child."}
-    return Message.of(Image(**PATIENT | header), stored, datetime(2024, 2, 29, 10, 16, tzinfo=UTC))
+    return Message.of(Image(**PATIENT | header), datetime(2024, 2, 29, 10, 16, tzinfo=UTC), **stored)
 
 
 @pytest.fixture

@@ -52,17 +52,19 @@ class Message:
     model: ModelIdentity | None
 
     @classmethod
-    def of(cls, image: Image, stored: dict[str, Any], issued: datetime) -> Self:
-        if stored["reading"] is None:
-            lines = [wording.not_analysed(stored["reason"]), wording.DISCLAIMER, wording.RESEARCH_ONLY]
-            return cls(stored["id"], issued, image, Flag.NOT_ASSESSED, lines, {}, None)
-        reading = _Reading.model_validate(stored["reading"])
-        opacity = {Side[side.upper()]: lung for side, lung in (reading.opacity or {}).items()}
-        lines = wording.report_lines(reading.findings, opacity, reading.sides_known, reading.corrections)
-        lines += [wording.RESEARCH_ONLY, f"Model: {wording.model_line(reading.model)}"]
-        flag = Flag.PRIORITY if wording.overall_call(reading.findings) is Call.PRESENT else Flag.NO_FLAG
-        findings = {label: reading.findings[label] for label in wording.SHOWN}
-        return cls(stored["id"], issued, image, flag, lines, findings, reading.model)
+    def of(
+        cls, image: Image, issued: datetime, id: str, reading: dict[str, Any] | None, reason: str | None
+    ) -> Self:
+        if reading is None:
+            lines = [wording.not_analysed(reason or ""), wording.DISCLAIMER, wording.RESEARCH_ONLY]
+            return cls(id, issued, image, Flag.NOT_ASSESSED, lines, {}, None)
+        read = _Reading.model_validate(reading)
+        opacity = {Side[side.upper()]: lung for side, lung in (read.opacity or {}).items()}
+        lines = wording.report_lines(read.findings, opacity, read.sides_known, read.corrections)
+        lines += [wording.RESEARCH_ONLY, f"Model: {wording.model_line(read.model)}"]
+        flag = Flag.PRIORITY if wording.overall_call(read.findings) is Call.PRESENT else Flag.NO_FLAG
+        findings = {label: read.findings[label] for label in wording.SHOWN}
+        return cls(id, issued, image, flag, lines, findings, read.model)
 
     @property
     def name_parts(self) -> list[str]:

@@ -1,14 +1,12 @@
 """STOW-RS. Each object has a request of its own, so that a refusal can be about no other."""
 
-from typing import Any
-
+from pacsai.network.dicomweb.model import json_values
 from pacsai.network.dicomweb.multipart import write_parts
 from pacsai.network.senders.base import Deferred, Refused, StoredObject, Unreachable
 from pacsai.network.senders.dicom import check_store_status
 from pacsai.network.senders.http import HttpSender
 
 _DICOM, _JSON = "application/dicom", "application/dicom+json"
-_STORED, _FAILED, _INSTANCE_UID, _FAILURE_REASON = "00081199", "00081198", "00081155", "00081197"
 
 
 class StowSender(HttpSender[StoredObject]):
@@ -18,8 +16,8 @@ class StowSender(HttpSender[StoredObject]):
         reply = self.http.request("POST", "studies", {"Content-Type": media_type, "Accept": _JSON}, body)
 
         answer = reply.json()
-        if failures := _values(answer, _FAILED):
-            reason = next(iter(_values(failures[0], _FAILURE_REASON)), None)
+        if failures := json_values(answer, "FailedSOPSequence"):
+            reason = next(iter(json_values(failures[0], "FailureReason")), None)
             if not isinstance(reason, int) or not reason:
                 raise Refused("Its reply lists the object as failed")
             check_store_status(reason, "STOW-RS failure reason")
@@ -29,9 +27,11 @@ class StowSender(HttpSender[StoredObject]):
             raise Unreachable(
                 f"HTTP {reply.status}, but the reply is not DICOM JSON. Is this the DICOMweb root?"
             )
-        if not any(
-            content.sop_instance_uid in _values(item, _INSTANCE_UID) for item in _values(answer, _STORED)
-        ):
+        stored = [
+            json_values(item, "ReferencedSOPInstanceUID")
+            for item in json_values(answer, "ReferencedSOPSequence")
+        ]
+        if [content.sop_instance_uid] not in stored:
             raise Deferred(f"HTTP {reply.status}, but the reply does not list the object as stored")
 
     def echo(self) -> str:
@@ -45,9 +45,3 @@ class StowSender(HttpSender[StoredObject]):
         if reply.body and not isinstance(reply.json(), list):
             raise Unreachable("The reply is not DICOM JSON. Is this the DICOMweb root?")
         return "Answered a QIDO-RS search"
-
-
-def _values(dataset: Any, tag: str) -> list[Any]:
-    element = dataset.get(tag) if isinstance(dataset, dict) else None
-    values = element.get("Value") if isinstance(element, dict) else None
-    return values if isinstance(values, list) else []
