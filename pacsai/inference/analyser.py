@@ -68,7 +68,9 @@ class Analyser:
         """Each network sees all the pictures that are still in play at once."""
         working = [shrink_to(picture, WORKING_SIDE) for picture in pictures]
         verdicts = self.gate.admit(working, mirrored or [None] * len(pictures))
-        results: dict[int, Examination | Refusal] = {i: v for i, v in enumerate(verdicts) if isinstance(v, Refusal)}
+        results: dict[int, Examination | Refusal] = {
+            i: v for i, v in enumerate(verdicts) if isinstance(v, Refusal)
+        }
         admitted = {i: v for i, v in enumerate(verdicts) if isinstance(v, Admitted)}
         chests = [verdict.chest for verdict in admitted.values()]
         found = self.finder.find([chest.picture for chest in chests], [chest.content for chest in chests])
@@ -110,7 +112,9 @@ class Analyser:
             extents = {side: maps.extent(opaque, small == np.uint8(side)) for side in Side}
         return Reading(
             findings=findings,
-            member_scores={o.member.name: {label: sigmoid(z) for label, z in o.logits.items()} for o in opinions},
+            member_scores={
+                o.member.name: {label: sigmoid(z) for label, z in o.logits.items()} for o in opinions
+            },
             lungs=pose.apply(lungs),
             sides_known=admitted.mirrored is not None,
             heatmap=pose.apply(heatmap),

@@ -20,7 +20,8 @@ Normalisation = Literal["lung", "equalised"]
 Framing = Literal["segmented", "localised", "raw", "outside", "shape"]
 Probability = Annotated[float, Field(ge=0, le=1)]
 #: Names go into DICOM short strings and file names.
-Name = Annotated[str, Field(pattern=r"^\w[\w.+-]{0,47}$")]
+NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_.+-]{0,47}$"
+Name = Annotated[str, Field(pattern=NAME_PATTERN)]
 
 
 class Part(BaseModel):
@@ -130,13 +131,17 @@ class Bundle:
             for network in manifest.networks:
                 bundle.graph(network)
         except OSError as error:
-            raise BundleError(f"{directory} is not a whole bundle: {error.strerror}: {error.filename}") from None
+            raise BundleError(
+                f"{directory} is not a whole bundle: {error.strerror}: {error.filename}"
+            ) from None
         return bundle
 
     def graph(self, network: NetworkFile) -> bytes:
         content = (self.directory / network.file).read_bytes()
         if hashlib.sha256(content).hexdigest() != network.sha256:
-            raise BundleError(f"{self.directory / network.file} does not match its hash. Copy the bundle again.")
+            raise BundleError(
+                f"{self.directory / network.file} does not match its hash. Copy the bundle again."
+            )
         return content
 
 
@@ -151,6 +156,8 @@ def _parse(text: bytes, directory: Path) -> Manifest:
         return Manifest.model_validate(content)
     except ValidationError as error:
         first = error.errors()[0]
-        raise BundleError(f"{directory / MANIFEST}: {'.'.join(map(str, first['loc']))}: {first['msg']}") from None
+        raise BundleError(
+            f"{directory / MANIFEST}: {'.'.join(map(str, first['loc']))}: {first['msg']}"
+        ) from None
     except (ValueError, KeyError, TypeError):
         raise BundleError(f"{directory / MANIFEST} is not a bundle manifest.") from None

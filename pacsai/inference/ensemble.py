@@ -34,17 +34,25 @@ class Ensemble:
     def consult(self, pictures: Sequence[Grey], masks: Sequence[Grey]) -> list[tuple[Opinion, ...]]:
         """Every member's opinion of each picture."""
         crops = {
-            framing: [LungCrop.cut(*case, crop_box(case[1], framing)) for case in zip(pictures, masks, strict=True)]
+            framing: [
+                LungCrop.cut(*case, crop_box(case[1], framing)) for case in zip(pictures, masks, strict=True)
+            ]
             for framing in {member.framing for member, _ in self.members}
         }
         inputs = {
-            (size, normalisation, framing): [classifier_input(c, size, normalisation, framing) for c in crops[framing]]
-            for size, normalisation, framing in {(m.size, m.normalisation, m.framing) for m, _ in self.members}
+            (size, normalisation, framing): [
+                classifier_input(c, size, normalisation, framing) for c in crops[framing]
+            ]
+            for size, normalisation, framing in {
+                (m.size, m.normalisation, m.framing) for m, _ in self.members
+            }
         }
         by_member = []
         for member, session in self.members:
             outputs = session(inputs[member.size, member.normalisation, member.framing])
-            by_member.append([Opinion(member, *case) for case in zip(crops[member.framing], outputs, strict=True)])
+            by_member.append(
+                [Opinion(member, *case) for case in zip(crops[member.framing], outputs, strict=True)]
+            )
         return list(zip(*by_member, strict=True))
 
 
@@ -56,7 +64,10 @@ def mean_logits(opinions: Sequence[Opinion]) -> dict[Label, float]:
 
 def probabilities(logits: Mapping[Label, float], manifest: Manifest) -> dict[Label, float]:
     """Control is what the other two leave, so that it cannot contradict them."""
-    scores = {label: sigmoid(fit.slope * logits[label] + fit.intercept) for label, fit in manifest.calibration.items()}
+    scores = {
+        label: sigmoid(fit.slope * logits[label] + fit.intercept)
+        for label, fit in manifest.calibration.items()
+    }
     if not all(0 <= score <= 1 for score in scores.values()):
         # NaN compares as under every threshold, and would pass for a result.
         raise BundleError("A classifier gave a score that is not a number.")

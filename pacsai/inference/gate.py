@@ -58,7 +58,9 @@ class Gate:
         return [self._judge(*case) for case in zip(chests, self._look(chests), claims, strict=True)]
 
     def _look(self, chests: Sequence[Chest]) -> list[Outputs]:
-        return self.network([whole_input(chest.picture, chest.content, self.network.size) for chest in chests])
+        return self.network(
+            [whole_input(chest.picture, chest.content, self.network.size) for chest in chests]
+        )
 
     def _judge(self, chest: Chest, seen: Outputs, claim: bool | None) -> Admitted | Refusal:
         pose, inverted = Pose(int(seen["turns"].argmax())), bool(seen["inverted"] > 0)
@@ -71,7 +73,9 @@ class Gate:
         frontal = view[View.FRONTAL] + view[View.CUT_OFF]
         if frontal < min(CLEARLY_NO_CHEST, self.limits.chest_from):
             if view[View.LATERAL] > view[View.OTHER]:
-                return NotForUs("lateral_view", "The picture shows a lateral view. Only frontal chests are analysed.")
+                return NotForUs(
+                    "lateral_view", "The picture shows a lateral view. Only frontal chests are analysed."
+                )
             return NotForUs("not_a_chest", "The picture does not show a frontal chest.")
         if frontal < self.limits.chest_from:
             return Unsuitable("view_unclear", "The picture could not be confirmed as a frontal chest.")

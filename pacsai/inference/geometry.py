@@ -76,7 +76,9 @@ class Box:
     def snapped(self, shape: tuple[int, ...]) -> "Box":
         """The region that `crop` really takes from a picture of this shape."""
         rows, columns = self.slices(shape)
-        return Box(columns.start / shape[1], rows.start / shape[0], columns.stop / shape[1], rows.stop / shape[0])
+        return Box(
+            columns.start / shape[1], rows.start / shape[0], columns.stop / shape[1], rows.stop / shape[0]
+        )
 
     def crop(self, plane: Plane, size: int) -> Plane:
         return resize(plane[self.slices(plane.shape)], size, size)

@@ -47,10 +47,14 @@ class Lungs:
         if self.localiser_score < LEAST_SCORE or not sum(areas):
             return Unsuitable("no_lungs", "No lungs were found in the picture.")
         if min(areas) < LEAST_SHARE * sum(areas):
-            return Unsuitable("one_lung", "Only one lung could be outlined. The other may be absent or opaque.")
+            return Unsuitable(
+                "one_lung", "Only one lung could be outlined. The other may be absent or opaque."
+            )
         extent = Box.around(inside[0] | inside[1])
         if sum(areas) < LEAST_FILL * extent.width * extent.height * inside[0].size:
-            return Unsuitable("implausible_lungs", "The outline that was found is not a plausible pair of lungs.")
+            return Unsuitable(
+                "implausible_lungs", "The outline that was found is not a plausible pair of lungs."
+            )
         return None
 
 
@@ -61,7 +65,9 @@ class LungFinder:
 
     def find(self, pictures: Sequence[Grey], frames: Sequence[Box]) -> list[Lungs]:
         """Looks inside each upright picture's frame."""
-        located = self.localiser([whole_input(*case, self.localiser.size) for case in zip(pictures, frames, strict=True)])
+        located = self.localiser(
+            [whole_input(*case, self.localiser.size) for case in zip(pictures, frames, strict=True)]
+        )
         boxes = [
             Box(*found["box"].tolist()).within(frame).grown(SEGMENTER_MARGIN).snapped(picture.shape)
             for found, frame, picture in zip(located, frames, pictures, strict=True)
@@ -82,7 +88,9 @@ def split_lungs(logits: NDArray[np.float32]) -> tuple[Grey, Grey]:
     for outline, area in zip(outlines, areas, strict=True):
         if area > LEAST_ISLAND * sum(areas):
             # Filled, so that a pacemaker or a dense patch leaves no hole.
-            islands.append(np.asarray(cv2.drawContours(np.zeros_like(field), [outline], 0, (1,), cv2.FILLED), np.uint8))
+            islands.append(
+                np.asarray(cv2.drawContours(np.zeros_like(field), [outline], 0, (1,), cv2.FILLED), np.uint8)
+            )
     sides = [np.zeros_like(field), np.zeros_like(field)]
     if islands:
         midline = _midline(np.sum(islands, axis=(0, 1)))

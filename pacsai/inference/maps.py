@@ -39,7 +39,10 @@ def extent(opaque: NDArray[np.bool_], lung: NDArray[np.bool_]) -> LungOpacity:
     """Both arrays are upright. Zones are thirds of this lung's height."""
     area, affected = lung.sum(axis=1), (lung & opaque).sum(axis=1)
     thirds = np.array_split(np.flatnonzero(area), len(Zone))
-    zones = {zone: float(affected[rows].sum() / max(area[rows].sum(), 1)) for zone, rows in zip(Zone, thirds, strict=True)}
+    zones = {
+        zone: float(affected[rows].sum() / max(area[rows].sum(), 1))
+        for zone, rows in zip(Zone, thirds, strict=True)
+    }
     return LungOpacity(float(affected.sum() / max(area.sum(), 1)), zones)
 
 

@@ -34,4 +34,6 @@ def log_distance(description: NDArray[np.float64], appearance: Appearance) -> fl
 
 
 def novelty(crop: LungCrop, appearance: Appearance) -> float:
-    return (log_distance(describe(crop), appearance) - appearance.log_distance_mean) / appearance.log_distance_deviation
+    return (
+        log_distance(describe(crop), appearance) - appearance.log_distance_mean
+    ) / appearance.log_distance_deviation

@@ -1,0 +1,1 @@
+"""Measures a bundle through the code that serves it."""

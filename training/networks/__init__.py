@@ -1,0 +1,1 @@
+"""The networks. Each takes one grey channel and returns named tensors."""

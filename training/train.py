@@ -1,0 +1,191 @@
+"""The one training loop. Under `accelerate launch` it spreads over several GPUs."""
+
+import math
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from accelerate import Accelerator
+from rich.progress import MofNCompleteColumn, Progress
+from torch import nn
+from torch.optim import Optimizer
+from torch.utils.data import DataLoader, Dataset
+
+from pacsai.errors import PacsaiError
+from pacsai.training.data import Data
+from pacsai.training.networks.backbone import Tensors
+from pacsai.training.recipe import Recipe
+from pacsai.training.restore import restore
+from pacsai.training.runs import Epoch, Run
+from pacsai.training.tables import Row
+from pacsai.training.tasks import TASKS
+from pacsai.training.tasks.base import Sample, Task
+
+PLATEAU_EPOCHS = 3
+
+
+@dataclass
+class Samples(Dataset[Sample]):
+    """Seeded by epoch and position, so a resumed run sees what an unbroken one would have."""
+
+    task: Task
+    rows: list[Row]
+    #: None for validation, which is the same every time.
+    epoch: int | None = None
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, index: int) -> Sample:
+        rng = np.random.default_rng([self.task.recipe.seed, self.epoch or 0, index])
+        return self.task.sample(self.rows[index], rng, training=self.epoch is not None)
+
+
+def train(recipe: Recipe, data: Data, run: Run, fine_tune: bool = False, workers: int = 0) -> None:
+    """Trains, or resumes after the last whole epoch. Fine-tuning starts from the weights in `data`'s bundle."""
+    accelerator = Accelerator()
+    task = TASKS[recipe.network](recipe, data)
+    training_rows, validation_rows = task.rows("train"), task.rows("validation")
+    if not training_rows or not validation_rows:
+        raise PacsaiError(
+            f"{data.location} needs both train and validation rows for a {recipe.network} network."
+        )
+    with accelerator.main_process_first():
+        state = run.begin(recipe)
+    torch.manual_seed(recipe.seed)
+    bare = type(task).network(
+        recipe.model_copy(update={"pretrained": False}) if state or fine_tune else recipe
+    )
+    if fine_tune and not state:
+        restore(bare, recipe, data.bundle, torch.from_numpy(np.stack(task.examples(recipe.batch_size))))
+    frozen = _freeze(bare, recipe)
+    bare.to(accelerator.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    learnt = [parameter for parameter in bare.parameters() if parameter.requires_grad]
+    optimiser: Optimizer = torch.optim.AdamW(learnt, weight_decay=recipe.weight_decay, fused=True)
+    history: list[Epoch] = []
+    if state:
+        bare.load_state_dict(state["network"])
+        optimiser.load_state_dict(state["optimiser"])
+        history = state["history"]
+    network, optimiser = accelerator.prepare(bare, optimiser)
+
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    with Progress(*columns, transient=True, disable=not accelerator.is_main_process) as progress:
+        while not finished(recipe, history):
+            epoch, started = len(history) + 1, time.monotonic()
+            torch.manual_seed(recipe.seed * 10_000 + epoch)
+            samples = Samples(task, _draw(task, training_rows, epoch), epoch)
+            # Batch normalisation cannot learn from a last batch of one.
+            drop_last = len(samples) > recipe.batch_size
+            loader = accelerator.prepare(
+                DataLoader(samples, recipe.batch_size, num_workers=workers, drop_last=drop_last)
+            )
+            network.train()
+            for module in frozen:
+                module.eval()
+            bar, losses = progress.add_task(f"Epoch {epoch} of {recipe.epochs}", total=len(loader)), []
+            for step, batch in enumerate(loader):
+                for group in optimiser.param_groups:
+                    group["lr"] = learning_rate(recipe, history, (step + 0.5) / len(loader))
+                loss = task.loss(_forward(network, batch, recipe), batch)
+                optimiser.zero_grad()
+                accelerator.backward(loss)
+                optimiser.step()
+                losses.append(loss.item())
+                progress.advance(bar)
+            progress.remove_task(bar)
+            accelerator.free_memory()
+            validation = DataLoader(Samples(task, validation_rows), recipe.batch_size, num_workers=workers)
+            scores = _validate(task, bare, validation, accelerator.device)
+            scores["minutes"] = (time.monotonic() - started) / 60
+            # Averaged, so that every process comes to the same decision about stopping.
+            agreed: Any = accelerator.reduce(
+                torch.tensor(list(scores.values()), device=accelerator.device), "mean"
+            )
+            history.append(
+                {"epoch": epoch, "training loss": float(np.mean(losses))}
+                | dict(zip(scores, agreed.tolist(), strict=True))
+            )
+            if accelerator.is_main_process:
+                run.record(
+                    {"network": bare.state_dict(), "optimiser": optimiser.state_dict(), "history": history}
+                )
+                line = "  ".join(f"{name} {value:.4g}" for name, value in history[-1].items())
+                progress.console.print(line, soft_wrap=True)
+
+
+def learning_rate(recipe: Recipe, history: list[Epoch], into_epoch: float) -> float:
+    """A function of the history alone, so there is no scheduler state to save."""
+    done = (len(history) + into_epoch) / recipe.epochs
+    factor = 1.0
+    if recipe.schedule == "cosine":
+        factor = min(done / 0.04, (1 + math.cos(math.pi * done)) / 2)
+    elif recipe.schedule == "step":
+        factor = 1.0 if done < 0.5 else 0.1
+    elif recipe.schedule == "plateau":
+        stalls = [_stalled_for(history[: end + 1]) for end in range(len(history))]
+        factor = 0.1 ** sum(stall > 0 and stall % PLATEAU_EPOCHS == 0 for stall in stalls)
+    return recipe.learning_rate * factor
+
+
+def finished(recipe: Recipe, history: list[Epoch]) -> bool:
+    return (
+        len(history) >= recipe.epochs
+        or 0 < recipe.patience <= _stalled_for(history)
+        or sum(epoch["minutes"] for epoch in history) >= (recipe.minutes or math.inf)
+    )
+
+
+def _stalled_for(history: list[Epoch]) -> int:
+    losses = [epoch["validation loss"] for epoch in history]
+    return len(losses) - 1 - losses.index(min(losses)) if losses else 0
+
+
+def _draw(task: Task, rows: list[Row], epoch: int) -> list[Row]:
+    rng = np.random.default_rng([task.recipe.seed, epoch])
+    count = task.recipe.epoch_size or len(rows)
+    if weights := task.weights(rows):
+        chosen = rng.choice(len(rows), count, p=np.divide(weights, sum(weights)))
+    else:
+        chosen = np.resize(rng.permutation(len(rows)), count)
+    return [rows[index] for index in chosen]
+
+
+def _freeze(network: nn.Module, recipe: Recipe) -> list[nn.Module]:
+    prefixes = tuple(f"backbone.{prefix}" for prefix in recipe.frozen)
+    frozen = [module for name, module in network.named_modules() if name.startswith(prefixes)]
+    if recipe.frozen and not frozen:
+        raise PacsaiError(
+            f"No module of {recipe.backbone} has a name that starts with one of {recipe.frozen}."
+        )
+    return [module.requires_grad_(False) for module in frozen]
+
+
+def _forward(network: nn.Module, batch: Tensors, recipe: Recipe) -> Tensors:
+    pictures = batch["input"].to(memory_format=torch.channels_last)
+    with torch.autocast(pictures.device.type, torch.bfloat16, enabled=recipe.precision == "bf16"):
+        outputs = network(pictures)
+    return {name: tensor.float() for name, tensor in outputs.items()}
+
+
+@torch.no_grad()
+def _validate(task: Task, network: Any, loader: Iterable[Tensors], device: torch.device) -> Epoch:
+    network.eval()
+    losses, sizes, served, targets = [], [], [], []
+    for loaded in loader:
+        batch = {name: tensor.to(device) for name, tensor in loaded.items()}
+        outputs = _forward(network, batch, task.recipe)
+        losses.append(task.loss(outputs, batch).item())
+        sizes.append(len(loaded.pop("input")))
+        served.append({name: outputs[name].cpu() for name in network.served})
+        targets.append(loaded)
+    return {"validation loss": float(np.average(losses, weights=sizes))} | task.metrics(
+        _join(served), _join(targets)
+    )
+
+
+def _join(batches: list[Tensors]) -> Tensors:
+    return {name: torch.cat([batch[name] for batch in batches]) for name in batches[0]}
