@@ -1,6 +1,5 @@
 """The one way in, for C-STORE, STOW-RS, uploads and backfill. A receipt means that the image is safe."""
 
-import errno
 import logging
 import secrets
 import shutil
@@ -105,8 +104,7 @@ class Intake:
 
     def begin(self) -> Incoming:
         with _resources():
-            if not self._store.spool.has_room():
-                raise OSError(errno.ENOSPC, "the disk is full")
+            self._store.spool.require_room()
             return Incoming(self._store.spool.incoming / secrets.token_hex(16))
 
     def accept_stream(self, stream: BinaryIO, origin: Origin) -> Receipt:

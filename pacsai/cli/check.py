@@ -1,17 +1,9 @@
 """`pacsai check`."""
 
-from typing import Annotated
 
-from typer import Exit, Option
+from typer import Exit
 
-from pacsai.cli.options import Broker, Config, DatabaseUrl, DataDir
-
-AeTitle = Annotated[str | None, Option(metavar="AET", help="Our AE title.", show_default="PACSAI")]
-Port = Annotated[int | None, Option(help="The DICOM port.", show_default="11112")]
-HttpPort = Annotated[int | None, Option(help="The dashboard's port.", show_default="8080")]
-SendTo = Annotated[
-    list[str] | None, Option(metavar="AET@HOST:PORT", help="Where results go. May be repeated.")
-]
+from pacsai.cli.options import AeTitle, Broker, Config, DatabaseUrl, DataDir, HttpPort, Port, SendTo
 
 
 def check(

@@ -62,7 +62,7 @@ def erase(
     with _open(config, data_dir, database, existing=True) as store:
         with store.db.read() as session:
             counts = select(Image.issuer, func.count()).where(*retention.patients_images(patient_id, issuer))
-            found = dict(session.execute(counts.group_by(Image.issuer)).tuples().all())
+            found = dict(session.execute(counts.group_by(Image.issuer)).all())
         if not found:
             raise PacsaiError("no image has that patient id")
         if len(found) > 1:

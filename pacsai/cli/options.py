@@ -27,3 +27,9 @@ DatabaseUrl = Annotated[
 Broker = Annotated[
     str | None, Option("--broker", metavar="URL", help="redis://HOST:PORT, to run jobs under Celery.")
 ]
+AeTitle = Annotated[str | None, Option(metavar="AET", help="Our AE title.", show_default="PACSAI")]
+Port = Annotated[int | None, Option(help="The DICOM port.", show_default="11112")]
+HttpPort = Annotated[int | None, Option(help="The dashboard's port.", show_default="8080")]
+SendTo = Annotated[
+    list[str] | None, Option(metavar="AET@HOST:PORT", help="Where results go. May be repeated.")
+]

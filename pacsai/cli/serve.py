@@ -2,11 +2,11 @@
 
 import gc
 import os
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
-from typer import Option, echo
+from typer import echo
 
-from pacsai.cli.options import Broker, Config, DatabaseUrl, DataDir
+from pacsai.cli.options import AeTitle, Broker, Config, DatabaseUrl, DataDir, HttpPort, Port, SendTo
 from pacsai.errors import PacsaiError
 
 if TYPE_CHECKING:
@@ -16,14 +16,10 @@ if TYPE_CHECKING:
 def serve(
     config: Config = None,
     data_dir: DataDir = None,
-    ae_title: Annotated[
-        str | None, Option(metavar="AET", help="Our AE title.", show_default="PACSAI")
-    ] = None,
-    port: Annotated[int | None, Option(help="The DICOM port.", show_default="11112")] = None,
-    http_port: Annotated[int | None, Option(help="The dashboard's port.", show_default="8080")] = None,
-    send_to: Annotated[
-        list[str] | None, Option(metavar="AET@HOST:PORT", help="Where results go. May be repeated.")
-    ] = None,
+    ae_title: AeTitle = None,
+    port: Port = None,
+    http_port: HttpPort = None,
+    send_to: SendTo = None,
     broker: Broker = None,
     database: DatabaseUrl = None,
 ) -> None:

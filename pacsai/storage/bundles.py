@@ -22,7 +22,7 @@ def directory(store: Store, digest: str) -> Path:
 
 
 def roles(session: Session) -> dict[BundleRole | None, str]:
-    return dict(session.execute(_ROLES).tuples().all())
+    return dict(session.execute(_ROLES).all())
 
 
 def install(store: Store, source: Path | None) -> InstalledBundle:

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from pydicom import Dataset, Sequence
+from pydicom.datadict import dictionary_has_tag, dictionary_VR
 from xxhash import xxh3_128
 
 from pacsai.radiograph.header import Header
@@ -20,7 +21,7 @@ HOUSEKEEPING = {
 
 def fingerprint(path: Path, header: Header) -> str:
     """Not cryptographic: a sender who forged a match could only suppress an image of their own UID."""
-    digest = xxh3_128()
+    digest = xxh3_128(header.view.encode())
     _add(digest, header.dataset)
     with path.open("rb", buffering=0) as file:
         file.seek(header.pixels_at[1] if header.pixels_at else header.dataset_offset)
@@ -34,9 +35,13 @@ def _add(digest: xxh3_128, dataset: Dataset) -> None:
         tag = element.tag
         if tag >> 16 not in GROUPS or tag & 0xFFFF == 0 or tag in HOUSEKEEPING:
             continue
-        digest.update(tag.to_bytes(4))
-        if isinstance(element.value, Sequence):
-            for item in element.value:
-                _add(digest, item)
-        else:
-            digest.update(element.value if isinstance(element.value, bytes) else repr(element.value).encode())
+        value = element.value or b""
+        if isinstance(value, Sequence) or (dictionary_has_tag(tag) and dictionary_VR(tag) == "SQ"):
+            # Their bytes depend on the transfer syntax, and only the lookup tables change what we see.
+            if tag >> 16 != 0x0028:
+                continue
+            if isinstance(value, Sequence):
+                for item in value:
+                    _add(digest, item)
+                continue
+        digest.update(tag.to_bytes(4) + (value if isinstance(value, bytes) else repr(value).encode()))

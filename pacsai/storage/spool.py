@@ -1,5 +1,6 @@
 """The files: one folder for each image, with its source, results and previews."""
 
+import errno
 import fcntl
 import json
 import os
@@ -85,8 +86,12 @@ class Spool:
     def close(self) -> None:
         self._held.close()
 
-    def has_room(self) -> bool:
-        return shutil.disk_usage(self.root).free > self._reserve_bytes
+    def has_room(self, share_of_reserve: float = 1) -> bool:
+        return shutil.disk_usage(self.root).free > share_of_reserve * self._reserve_bytes
+
+    def require_room(self, share_of_reserve: float = 1) -> None:
+        if not self.has_room(share_of_reserve):
+            raise OSError(errno.ENOSPC, "the disk is full")
 
     def folder(self, name: str) -> Path:
         return self.root / "images" / name[:2] / name
@@ -120,6 +125,8 @@ class Spool:
 
     def save(self, folder: str, files: Mapping[str, bytes]) -> None:
         """Durably writes files under new names. Nothing reads them before a row names them."""
+        # The last half of the reserve is the database's: without it, retention could free nothing.
+        self.require_room(0.5)
         for name, content in files.items():
             with open(self.file(folder, name), "xb", opener=private) as file:
                 file.write(content)

@@ -1,12 +1,12 @@
 """Brings a database to this release's schema, and refuses one from a later release."""
 
 import fcntl
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from sqlalchemy import Connection, inspect, text
 
 from pacsai.storage.database import Database, StorageError
+from pacsai.storage.spool import private
 from pacsai.storage.tables import metadata
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ def upgrade(db: Database) -> None:
             return
     if db.is_sqlite:
         # Changing the journal mode fails, and does not wait, while another process starts.
-        with Path(f"{db.url.database}-lock").open("w") as lock, db.read() as session:
+        with open(f"{db.url.database}-lock", "w", opener=private) as lock, db.read() as session:
             fcntl.flock(lock, fcntl.LOCK_EX)
             session.execute(text("PRAGMA journal_mode = WAL"))
     with db.write() as session:

@@ -113,12 +113,15 @@ class Runner:
         refusal = Unreadable("quarantined", "The image could not be processed, after several tries.")
         if first.crashes > tries or first.attempts > MOST_ATTEMPTS + 2 * tries:
             # Even its header is too much for us, so the PACS cannot be told.
-            return [Outcome.without_results(refusal)]
+            nothing = dict.fromkeys(("header", "reading", "picture", "mirrored"))
+            return [
+                Outcome(refusal.status, refusal.code, str(refusal), False, results=(), seconds={}, **nothing)
+            ]
         return [pipeline.refuse(requests[0], refusal, analyser.bundle.identity, self._settings.rules)]
 
     def _save(self, image: Image, outcome: Outcome) -> bool:
         """Waits out a full disk or a lost database, since the networks need not run again."""
-        if outcome.code == "internal_error" and image.crashes + 1 < self._settings.worker.tries:
+        if outcome.code == pipeline.INTERNAL_ERROR and image.crashes + 1 < self._settings.worker.tries:
             jobs.try_again(self._store, image)
             return False
         failures = 0

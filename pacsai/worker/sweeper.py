@@ -36,7 +36,7 @@ class Sweeper(Chore):
 
     def step(self) -> None:
         with self._store.db.read() as session:
-            beats = dict(session.execute(select(Worker.name, Worker.seen_at)).tuples().all())
+            beats = dict(session.execute(select(Worker.name, Worker.seen_at)).all())
             holders = set(session.scalars(select(Image.worker).where(Image.state == State.RUNNING)))
         heard = {}
         for name in filter(None, holders | beats.keys()):
