@@ -51,7 +51,6 @@ def backfill(
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
 
-    from pacsai.config.destinations import route
     from pacsai.config.settings import load_settings
     from pacsai.network.backfill import selection
     from pacsai.network.backfill.job import Backfill
@@ -73,12 +72,16 @@ def backfill(
                 if since:
                     found = list(selection.studies_between(archive, since.date(), last))
                 else:
-                    found = [study for each in numbers for study in selection.studies_with(archive, each)]
+                    matches = [selection.studies_with(archive, each) for each in numbers]
+                    found = [study for match in matches for study in match]
+                    if unknown := matches.count([]):
+                        typer.echo(
+                            f"The archive does not know {unknown} of {len(numbers)} accession numbers."
+                        )
             studies = selection.radiographic(found, settings.rules)
             typer.echo(f"Studies found: {len(found)}. Those that may hold a radiograph: {len(studies)}.")
             if method is Method.GET:
-                names = () if settings.shadow else route(settings.destinations, job.caller, live=False)
-                typer.echo(f"Results go to: {', '.join(names) or 'the dashboard only'}.")
+                typer.echo(f"Results go to: {', '.join(job.destinations) or 'the dashboard only'}.")
             if dry_run or not studies:
                 return
             with store.db.write() as session:

@@ -24,8 +24,8 @@ class Caller:
     @classmethod
     def parse(cls, text: str) -> Self:
         title, network = text.rsplit("@", 1) if "@" in text else (text, None)
-        if network is None and title.strip() == ANY_TITLE:
-            raise ValueError("'*' needs a network, as in '*@10.0.0.0/24'; or set accept_any_caller")
+        if network is None and re.fullmatch(r"\*|\d+(\.\d+){3}(/\d+)?", title.strip()):
+            raise ValueError("write any title from an address as '*@10.0.0.0/24', or set accept_any_caller")
         try:
             return cls(
                 _AE_TITLE.validate_python(title),

@@ -1,13 +1,13 @@
 """One run of backfill: it resumes by itself, keeps the queue short, and goes on past a study that fails."""
 
-import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from time import sleep
 
 from pydantic import ValidationError
 
-from pacsai.config.destinations import Destination, DicomAddress, Protocol
+from pacsai.config.destinations import Destination, DicomAddress, Protocol, route
 from pacsai.config.settings import Settings
 from pacsai.errors import PacsaiError
 from pacsai.intake import Intake
@@ -42,8 +42,7 @@ class Backfill:
         self._address = peer.address
         self.archive: Archive
         if peer.protocol is Protocol.DICOM:
-            #: Whom the images count as coming from, which decides where their results go.
-            self.caller = DicomAddress.parse(peer.address).ae_title
+            caller = DicomAddress.parse(peer.address).ae_title
             if move:
                 self.archive = MoveArchive(peer, settings.ae_title, store)
             else:
@@ -51,8 +50,9 @@ class Backfill:
         elif move:
             raise PacsaiError("--method move needs an AET@HOST:PORT source.")
         else:
-            self.caller = source if source in settings.destinations else "backfill"
-            self.archive = WebArchive(peer, self.caller, Intake(store, settings))
+            caller = source if source in settings.destinations else "backfill"
+            self.archive = WebArchive(peer, caller, Intake(store, settings))
+        self.destinations = [] if settings.shadow else list(route(_archives(settings), caller))
 
     def fetch(
         self, studies: Sequence[str], again: bool, max_queued: int, report: Callable[[int, str], object]
@@ -66,7 +66,7 @@ class Backfill:
                     continue
             while self._queued() >= max_queued:
                 report(done, "Waiting for the node to catch up")
-                time.sleep(_QUEUE_CHECK_SECONDS)
+                sleep(_QUEUE_CHECK_SECONDS)
             report(done, "Fetching")
             try:
                 self._fetch_study(study)
@@ -95,8 +95,12 @@ class Backfill:
             return backfill.queued(session)
 
 
+def _archives(settings: Settings) -> dict[str, Destination]:
+    return {name: each for name, each in settings.destinations.items() if each.carries_objects}
+
+
 def _peer(settings: Settings, source: str) -> Destination:
-    usable = {name: each for name, each in settings.destinations.items() if each.carries_objects}
+    usable = _archives(settings)
     if source in usable:
         return usable[source]
     try:

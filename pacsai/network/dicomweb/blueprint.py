@@ -1,10 +1,11 @@
 """The DICOMweb services, and who may use them."""
 
+import re
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from flask import Blueprint, Response, abort, g, request
+from flask import Blueprint, Response, abort, g, request, url_for
 from werkzeug.datastructures import WWWAuthenticate
 from werkzeug.exceptions import Unauthorized
 
@@ -27,10 +28,12 @@ _FRAMES = f"{_INSTANCE}/frames/<numbers>"
 class Dicomweb:
     def __init__(self, settings: Settings, store: Store, intake: Intake) -> None:
         self._origins = settings.dicomweb.allowed_origins
+        self._behind_proxy = settings.dashboard.behind_proxy
         self._store = store
         self._decoder = Decoder(store.spool)
         self.blueprint = Blueprint("dicomweb", __name__)
         self.blueprint.before_request(self._authorise)
+        self.blueprint.before_request(self._find_own_url)
         self.blueprint.after_request(self._allow_origin)
         self.blueprint.register_error_handler(Refusal, _explain)
         self.blueprint.register_error_handler(Busy, _explain)
@@ -70,6 +73,13 @@ class Dicomweb:
         needed = tokens.Access.STORE if request.method == "POST" else tokens.Access.READ
         if g.token.access not in (needed, tokens.Access.FULL):
             abort(403, f"This token may only {g.token.access}.")
+
+    def _find_own_url(self) -> None:
+        """dicomweb-client leaves the port out of its Host header, and would follow our links to port 80."""
+        host = request.host
+        if not self._behind_proxy and not re.search(r":\d+$", host) and request.server:
+            host = f"{host}:{request.server[1]}"
+        g.studies_url = f"{request.scheme}://{host}{url_for('.store')}"
 
     def _allow_origin(self, response: Response) -> Response:
         response.vary.add("Origin")

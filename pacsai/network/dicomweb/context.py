@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from flask import Response, abort, g, request, url_for
+from flask import Response, abort, g, request
 from sqlalchemy import Row
 
 from pacsai.network.dicomweb.media import acceptable
@@ -67,8 +67,6 @@ def file_of(store: Store, found: Found) -> Path:
 
 def retrieve_url(*uids: str) -> str:
     """Of a study, a series or an instance, by the number of UIDs."""
-    if "studies_url" not in g:
-        g.studies_url = url_for(".store", _external=True)
     parts = zip(("", "/series", "/instances"), uids, strict=False)
     return g.studies_url + "".join(f"{part}/{quote(uid, safe='')}" for part, uid in parts)
 

@@ -93,8 +93,10 @@ def _range(keyword: str, vr: str, value: str) -> Test:
         )
     first = parsed[1] or "0"
     last = (parsed[3] or "9") if parsed[2] else first
-    # A time given to the minute takes in that whole minute.
-    return lambda column: column.between(first, last + "999999.999999"[len(last) :] if vr == "TM" else last)
+    if vr == "TM":
+        # Times are cut short at will: 0815 is 081500, and as an end it takes in the whole minute.
+        first, last = first.rstrip("0.") or "0", last + "999999.999999"[len(last) :]
+    return lambda column: column.between(first, last)
 
 
 def _pattern(value: str, indexed: bool) -> Test:
@@ -105,6 +107,6 @@ def _pattern(value: str, indexed: bool) -> Test:
 
     def test(column: Any) -> ColumnElement[bool]:
         similar = column.ilike(like, escape="\\")
-        return similar & column.between(start, start + "\U0010ffff") if indexed and start else similar
+        return similar & (column >= start) & (column < start + "\U0010ffff") if indexed and start else similar
 
     return test

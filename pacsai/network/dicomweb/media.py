@@ -15,7 +15,7 @@ class Media:
     @classmethod
     def parse(cls, header: str) -> "Media":
         # Many clients leave out the quotes that type=application/dicom, or a boundary holding "=", needs.
-        name, parameters = parse_options_header(re.sub(r'(;\s?[\w-]+=)([^\s;"]+)', r'\1"\2"', header))
+        name, parameters = parse_options_header(re.sub(r'(;\s{0,8}[\w-]+=)([^\s;"]+)', r'\1"\2"', header))
         return cls(name.lower(), parameters)
 
     def matches(self, media_type: str) -> bool:
