@@ -5,8 +5,6 @@ Keyword arguments are DICOM keywords. None removes the attribute.
 
 import copy
 import io
-import os
-import shutil
 import subprocess
 import tempfile
 from functools import cache
@@ -21,6 +19,8 @@ import pytest
 from pydicom import DataElement, Dataset, FileMetaDataset, config, uid
 from pydicom.datadict import dictionary_VR
 from pydicom.encaps import encapsulate
+
+from tests.peers import program
 
 SAMPLES = Path(str(files("data_store"))) / "data"
 SHARED_DICOM = Path(__file__).parents[2] / "shared" / "data" / "dicom"
@@ -168,11 +168,11 @@ def save(dataset, path):
 
 def validation_errors(data):
     """dciodvfy's errors on a file, given as its path or its bytes."""
-    if not shutil.which("dciodvfy"):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("dciodvfy (dicom3tools) is not installed")
     with tempfile.NamedTemporaryFile() as file:
         file.write(data if isinstance(data, bytes) else Path(data).read_bytes())
         file.flush()
-        verdict = subprocess.run(["dciodvfy", file.name], capture_output=True, text=True, errors="replace")
+        verdict = subprocess.run(
+            [program("dciodvfy"), file.name], capture_output=True, text=True, errors="replace"
+        )
     errors = [line for line in verdict.stderr.splitlines() if line.startswith(("Error", "Abort"))]
     return errors or ([verdict.stderr or "dciodvfy crashed"] if verdict.returncode else [])

@@ -59,10 +59,12 @@ def _record(file: Path, outcome: pipeline.Outcome, out: Path | None) -> Record:
 
 
 def _write(outcome: pipeline.Outcome, folder: Path) -> list[str]:
+    from pacsai.results.build import FORMS
+
     try:
         # An earlier run's heatmap must not stay beside this run's "not analysed".
-        for stale in folder.glob("*.dcm"):
-            stale.unlink()
+        for form in FORMS.values():
+            (folder / form.filename).unlink(missing_ok=True)
         for result in outcome.results:
             folder.mkdir(exist_ok=True)
             partial = folder / ".partial"

@@ -4,6 +4,7 @@ import io
 from pathlib import Path
 from typing import Any
 
+import cv2
 import imagecodecs
 import numpy as np
 from numpy.typing import NDArray
@@ -149,12 +150,18 @@ def _reduced(image: Image.Image, data: bytes, layout: Layout, halvings: int) -> 
         image.load()
     except OSError:  # The stream has fewer resolutions than that.
         return None
-    values = np.asarray(image)[: layout.shape[0] // step, : layout.shape[1] // step]
+    values = np.asarray(image)
     # Pillow scales to its full range and makes signed values unsigned.
-    pixels = (values >> (8 * values.itemsize - stream["precision"])).astype(np.int32)
+    pixels = (values >> (8 * values.itemsize - stream["precision"])).astype(np.float32)
     pixels -= 2 ** (stream["precision"] - 1) * layout.signed
-    has_data_in_unused_bits = np.abs(pixels).max() > 1.25 * layout.range[1]
-    return None if has_data_in_unused_bits else _clipped(pixels, layout)
+    if np.abs(pixels).max() > 1.25 * layout.range[1]:  # The unused bits hold data.
+        return None
+    # The wavelet samples each block at its first pixel, where halving averages to its centre.
+    to_centre = np.array([step + 1, step - 1], np.float32) / (2 * step)
+    centred = cv2.sepFilter2D(
+        pixels, -1, to_centre, to_centre, anchor=(0, 0), borderType=cv2.BORDER_REPLICATE
+    )
+    return _clipped(np.rint(centred[: layout.shape[0] // step, : layout.shape[1] // step]), layout)
 
 
 def _clipped(pixels: Pixels, layout: Layout) -> Pixels:

@@ -109,10 +109,14 @@ class Tone:
                     return replace(tone, voi=voi)
         return tone
 
+    def to_unit(self, stored: Pixels) -> Values:
+        """From 0 to 1, before any inversion."""
+        return self.voi.to_unit(self.modality.look_up(stored.astype(np.float32)))
+
     def apply(self, stored: Pixels) -> NDArray[np.uint8]:
         lowest, highest = int(stored.min()), int(stored.max())
         inputs = np.arange(lowest, highest + 1)
-        unit = self.voi.to_unit(self.modality.look_up(inputs.astype(np.float32)))
+        unit = self.to_unit(inputs)
         table = np.empty(2 ** (8 * stored.itemsize), np.uint8)
         # Negative inputs index from the end, which is where their two's complements point.
         table[inputs] = np.rint(255 * (1 - unit if self.inverted else unit))

@@ -10,7 +10,8 @@ import numpy as np
 from pydicom import DataElement
 
 from pacsai.findings import Side
-from pacsai.radiograph.tone import Table, Tone
+from pacsai.radiograph.decoding import Layout
+from pacsai.radiograph.tone import Rescale, Tone, Window
 from pacsai.results import wording
 from pacsai.results.encoded import Elements, bulk, pack, sequence
 from pacsai.results.palette import LUNG_COLOURS, TEXT
@@ -43,7 +44,7 @@ def presentation_state(subject: Subject) -> Elements:
             area | pack(DisplayedAreaBottomRightHandCorner=[header.columns, header.rows]),
         )
         | sequence("GraphicAnnotationSequence", *contours, _text(subject))
-        | _grey_scale(subject.display.tone)
+        | _grey_scale(subject.display.tone, Layout(header))
     )
 
 
@@ -63,31 +64,23 @@ def _text(subject: Subject) -> Elements:
     return pack(GraphicLayer=TEXT_LAYER) | sequence("TextObjectSequence", *objects)
 
 
-def _grey_scale(tone: Tone) -> Elements:
+def _grey_scale(tone: Tone, layout: Layout) -> Elements:
     elements = pack(PresentationLUTShape="INVERSE" if tone.inverted else "IDENTITY")
-    if isinstance(tone.modality, Table):
-        table = _table(tone.modality.first_input, tone.modality.entries) | pack(ModalityLUTType="US")
-        elements |= sequence("ModalityLUTSequence", table)
-    else:
+    if isinstance(tone.modality, Rescale) and isinstance(tone.voi, Window):
         slope, intercept = f"{tone.modality.slope:.9g}", f"{tone.modality.intercept:.9g}"
         elements |= pack(RescaleSlope=slope, RescaleIntercept=intercept, RescaleType="US")
-    if isinstance(tone.voi, Table):
-        inputs = np.arange(len(tone.voi.entries), dtype=np.float32) + tone.voi.first_input
-        voi = sequence(
-            "VOILUTSequence", _table(tone.voi.first_input, np.rint(65535 * tone.voi.to_unit(inputs)))
-        )
-    else:
         voi = pack(WindowCenter=f"{tone.voi.center:.9g}", WindowWidth=f"{max(tone.voi.width, 1):.9g}")
-        # Many viewers do not know LINEAR_EXACT, which is within half a grey level of the default.
+        # Many viewers do not know LINEAR_EXACT, which is within half a step of the default.
         voi |= pack(VOILUTFunction="SIGMOID") if tone.voi.function == "SIGMOID" else {}
+    else:
+        # One full-range table for both steps, since the source's own may be mislabelled.
+        lowest, highest = layout.range
+        entries = np.rint(65535 * tone.to_unit(np.arange(lowest, highest + 1))).astype("<u2")
+        descriptor = DataElement(
+            "LUTDescriptor", "SS" if layout.signed else "US", [len(entries) % 65536, lowest, 16]
+        )
+        voi = sequence("VOILUTSequence", pack([descriptor]) | bulk("LUTData", "OW", entries))
     return elements | sequence("SoftcopyVOILUTSequence", voi)
-
-
-def _table(first_input: int, entries: np.ndarray) -> Elements:
-    descriptor = DataElement(
-        "LUTDescriptor", "SS" if first_input < 0 else "US", [len(entries) % 65536, first_input, 16]
-    )
-    return pack([descriptor]) | bulk("LUTData", "OW", entries.astype("<u2"))
 
 
 @cache
