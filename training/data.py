@@ -11,12 +11,13 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from pacsai.errors import PacsaiError
+from pacsai.errors import PacsaiError, Refusal
 from pacsai.inference.bundle import Bundle
 from pacsai.inference.geometry import Grey, resize, shrink_to
 from pacsai.inference.lungs import LungFinder
 from pacsai.inference.preprocess import WORKING_SIDE, content_box
 from pacsai.inference.runtime import load
+from pacsai.radiograph import read_picture
 from pacsai.training.recipe import Recipe
 from pacsai.training.tables import Row, check_splits, read_table
 
@@ -47,11 +48,14 @@ class Data:
     def rows(self, table: str, split: str | None = None, recipe: Recipe | None = None) -> list[Row]:
         """Empty when there is no such table."""
         without, only = (recipe.without, recipe.only) if recipe else ((), {})
+        sources = {row.source for rows in self._tables.values() for row in rows}
+        if unknown := [source for source in without if source.casefold() not in sources]:
+            raise PacsaiError(f"{self.location} has no source {unknown[0]!r} to leave out.")
         return [
             row
             for row in self._tables.get(table, [])
             if split in (None, row.split)
-            and row.source not in without
+            and row.source not in map(str.casefold, without)
             and all(row.cells.get(column, value) == value for column, value in only.items())
         ]
 
@@ -86,9 +90,10 @@ class Data:
 def load_picture(path: Path) -> Grey:
     """A PNG, JPEG or DICOM file at the size that serving works at."""
     if not cv2.haveImageReader(str(path)):
-        from pacsai.radiograph import read_picture
-
-        return shrink_to(read_picture(path), WORKING_SIDE)
+        try:
+            return shrink_to(read_picture(path), WORKING_SIDE)
+        except Refusal as refusal:
+            raise PacsaiError(f"{path}: {refusal}") from None
     pixels = cv2.imread(str(path), cv2.IMREAD_GRAYSCALE | cv2.IMREAD_ANYDEPTH)
     if pixels is None:
         raise PacsaiError(f"{path} is damaged and cannot be read as a picture.")

@@ -23,7 +23,7 @@ from pacsai.training.runs import Run
 from pacsai.training.tasks import TASKS
 
 STAGES = ("gate", "localiser", "segmenter")
-QUANTISATION_EXAMPLES = 96
+QUANTISATION_EXAMPLES = 200
 
 
 def export(

@@ -44,6 +44,16 @@ def to_onnx(network: Network, size: int) -> onnx.ModelProto:
             verbose=False,
         )
     assert program
+    # Weights that the exporter has reshaped lose their names, and fine-tuning finds weights by name.
+    stored = program.model.graph.initializers
+    unnamed = {
+        v.const_value.tobytes(): v
+        for k, v in stored.items()
+        if v.const_value is not None and not k.startswith("network.")
+    }
+    for name, weight in network.named_parameters(prefix="network"):
+        if name not in stored and (value := unnamed.pop(weight.detach().numpy().tobytes(), None)) is not None:
+            value.name = name
     return program.model_proto
 
 
@@ -97,7 +107,6 @@ def _with_int8_activations(
             reduce_range=True,
             activation_type=quantization.QuantType.QUInt8,
             weight_type=quantization.QuantType.QInt8,
-            extra_options={"CalibMovingAverage": True},
         )
         return onnx.load(quantised)
 

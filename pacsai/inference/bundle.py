@@ -7,7 +7,7 @@ from importlib import resources
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from pacsai.errors import BundleError
 from pacsai.findings import Label, ModelIdentity
@@ -81,6 +81,12 @@ class Thresholds(Part):
     #: The papers' operating point. Reported, never used for calls.
     g_mean: Probability
 
+    @model_validator(mode="after")
+    def _in_order(self) -> Self:
+        if self.absent_below > self.present_from:
+            raise ValueError("absent_below is above present_from")
+        return self
+
 
 class Appearance(Part):
     """The spread of the training pictures' appearance, against which novelty is measured."""
@@ -107,6 +113,13 @@ class Manifest(Part):
     #: Lung counts as opaque from this value of the opacity map up. None: opacity is not reported.
     opaque_from: Probability | None = None
     appearance: Appearance | None = None
+
+    @model_validator(mode="after")
+    def _every_score_has_thresholds(self) -> Self:
+        scored = {*self.calibration, *([Label.CONTROL] if Label.PNEUMONIA in self.calibration else [])}
+        if scored != set(self.thresholds):
+            raise ValueError(f"thresholds are needed for exactly: {', '.join(sorted(scored))}")
+        return self
 
     @property
     def networks(self) -> list[NetworkFile]:

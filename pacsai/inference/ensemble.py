@@ -63,7 +63,7 @@ def mean_logits(opinions: Sequence[Opinion]) -> dict[Label, float]:
 
 
 def probabilities(logits: Mapping[Label, float], manifest: Manifest) -> dict[Label, float]:
-    """Control is what the other two leave, so that it cannot contradict them."""
+    """A COVID-19 appearance is a kind of pneumonia and control is its absence, and the numbers say so too."""
     scores = {
         label: sigmoid(fit.slope * logits[label] + fit.intercept)
         for label, fit in manifest.calibration.items()
@@ -72,7 +72,8 @@ def probabilities(logits: Mapping[Label, float], manifest: Manifest) -> dict[Lab
         # NaN compares as under every threshold, and would pass for a result.
         raise BundleError("A classifier gave a score that is not a number.")
     if Label.PNEUMONIA in scores:
-        scores[Label.CONTROL] = 1 - max(scores.values())
+        scores = {label: min(score, scores[Label.PNEUMONIA]) for label, score in scores.items()}
+        scores[Label.CONTROL] = 1 - scores[Label.PNEUMONIA]
     return scores
 
 

@@ -41,16 +41,15 @@ class Session:
             # ONNX Runtime falls back to the CPU with only a log line.
             raise DeviceError("CUDA's libraries could not be loaded. Install them with the `gpu` extra.")
         self.size = size
-        self.device = device
+        # A CPU gains nothing from a batch, which only pushes the activations out of its cache.
+        self.batch_limit = 64 if device == "cuda" else 1
         self._names = [output.name for output in self._session.get_outputs()]
 
     def __call__(self, inputs: Sequence[NetworkInput]) -> list[Outputs]:
         """One set of outputs for each input."""
-        # A CPU gains nothing from a batch, which only pushes the activations out of its cache.
-        step = 64 if self.device == "cuda" else 1
         results: list[Outputs] = []
-        for start in range(0, len(inputs), step):
-            arrays = self._session.run(None, {"input": np.stack(inputs[start : start + step])})
+        for start in range(0, len(inputs), self.batch_limit):
+            arrays = self._session.run(None, {"input": np.stack(inputs[start : start + self.batch_limit])})
             results += [dict(zip(self._names, parts, strict=True)) for parts in zip(*arrays, strict=True)]
         return results
 

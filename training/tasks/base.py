@@ -44,11 +44,11 @@ class Task(ABC):
         return None
 
     def examples(self, count: int) -> list[NetworkInput]:
-        """Typical inputs, from which to measure the range of activations."""
+        """Inputs as varied as training's, from which to measure the range of activations."""
         rows, rng = self.rows("train"), np.random.default_rng(0)
         if not rows:
             raise PacsaiError(f"{self.data.location} has no train rows for a {self.recipe.network} network.")
         return [
-            self.sample(rows[index], rng, training=False)["input"]
+            self.sample(rows[index], rng, training=True)["input"]
             for index in rng.permutation(len(rows))[:count]
         ]

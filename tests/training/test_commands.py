@@ -1,0 +1,101 @@
+"""A site's whole journey: train, fine-tune, export, serve, evaluate, compare, explain."""
+
+import json
+
+import numpy as np
+import pytest
+import torch
+from typer.testing import CliRunner
+
+from pacsai.cli import app
+from pacsai.errors import PacsaiError
+from pacsai.findings import Call, Label
+from pacsai.inference.analyser import Analyser
+from pacsai.inference.bundle import Bundle
+from pacsai.inference.runtime import load
+from pacsai.training.data import load_picture
+from pacsai.training.runs import Run
+from pacsai.training.tasks import TASKS
+
+
+def pacsai(*arguments):
+    result = CliRunner().invoke(app, [str(argument) for argument in arguments], catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return result.output
+
+
+def tables(folder):
+    return json.loads((folder / "report.json").read_text())["tables"]
+
+
+@pytest.fixture(scope="module")
+def work(site, tmp_path_factory):
+    work = tmp_path_factory.mktemp("work")
+    brief = ("--data", site, "--set", "epochs=1", "--set", "batch_size=8")
+    pacsai("train", "paper/widenet", *brief, "--set", "size=48", "--out", work / "widenet", "--repeats", 2)
+    gentle = ("--set", "precision=fp32", "--set", "epoch_size=16", "--set", "learning_rate=1e-5")
+    pacsai("train", "default/local", "--fine-tune", *brief, *gentle, "--out", work / "local")
+    for name, runs in {"alone": ["widenet/1"], "mixed": ["local", "widenet/2"], "recalibrated": []}.items():
+        pacsai("export", *(work / run for run in runs), "--data", site, "--out", work / name, "--name", name)
+        extras = ["--run", work / "local", "--held-out", f"a={work / name}"] if name == "mixed" else []
+        pacsai("evaluate", "--bundle", work / name, "--data", site, "--out", work / f"{name}-report", *extras)
+    return work
+
+
+def test_widenet_alone_leaves_pneumonia_not_assessed(work, site):
+    reading = Analyser(Bundle.open(work / "alone"), "cpu").read(load_picture(site / "2.png"))
+    assert reading.findings[Label.COVID19].assessed
+    assert not reading.findings[Label.PNEUMONIA].assessed
+    assert reading.findings[Label.CONTROL].call is not Call.PRESENT
+    assert reading.heatmap.any() and reading.opacity is None
+
+
+@pytest.mark.parametrize(("run", "member", "within"), [("local", 0, 0.35), ("widenet/2", 1, 0.02)])
+def test_the_exported_graph_agrees_with_torch(work, data, run, member, within):
+    run, bundle = Run(work / run), Bundle.open(work / "mixed")
+    examples = TASKS[run.recipe.network](run.recipe, data).examples(6)
+    served = [outputs["logits"] for outputs in load(bundle, bundle.manifest.members[member], "cpu")(examples)]
+    with torch.no_grad():
+        np.testing.assert_allclose(
+            served, run.network()(torch.from_numpy(np.stack(examples)))["logits"], atol=within, rtol=0.02
+        )
+    assert b"site-packages" not in bundle.graph(bundle.manifest.members[member])
+
+
+def test_recalibrating_keeps_the_weights_and_changes_the_identity(work):
+    shipped, recalibrated = Bundle.open(), Bundle.open(work / "recalibrated")
+    assert recalibrated.manifest.networks == shipped.manifest.networks
+    assert recalibrated.manifest.calibration != shipped.manifest.calibration
+
+
+def test_the_report_breaks_figures_down_by_source(work):
+    report = tables(work / "mixed-report")
+    assert set(report["pneumonia"]) == {"all sources", "a", "b"}
+    assert report["pneumonia"]["all sources"]["Positive / negative"] == "24 / 12"
+    assert report["Masks"]["all: all sources"]["Lung dice"][0] > 0.9
+    assert report["Gate"]["other pictures: all sources"]["Refused"][0] == 1
+    assert report["Unseen sources"]["a"]["Images"] == 48
+    assert (work / "mixed-report" / "report.html").read_text().count("<img") == 4
+
+
+def test_the_audit_finds_no_shortcut_in_a_shape_that_is_always_alike(site, tmp_path):
+    pacsai("evaluate", "--data", site, "--out", tmp_path, "--audit")
+    report = tables(tmp_path)
+    assert report["Shortcuts"]["the mask's shape alone"]["covid19 AUC"][0] == 0.5
+    assert report["Stability"]["grey-inverted"]["Mean shift"] < 0.01
+
+
+def test_compare_ranks_three_bundles(work):
+    pacsai("compare", *work.glob("*-report"), "--out", work / "comparison")
+    report = tables(work / "comparison")
+    assert sum(row["Mean rank"] for row in report["Friedman and Nemenyi"].values()) == pytest.approx(6)
+    assert len(report["Wilcoxon"]) == 3
+    with pytest.raises(PacsaiError, match="at least two"):
+        pacsai("compare", work / "alone-report", "--out", work / "comparison")
+
+
+def test_occlusion_of_a_masked_crop_rests_on_the_lungs(site, tmp_path):
+    pacsai("explain", site / "2.png", site / "leg.png", "--out", tmp_path, "--window", 20, "--stride", 20)
+    (chest,), (leg,) = (table.values() for table in tables(tmp_path).values())
+    assert 0 < chest["Attribution outside the lungs"] < 0.3
+    assert "frontal chest" in leg["Not analysed"]

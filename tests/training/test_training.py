@@ -1,0 +1,78 @@
+import pytest
+import torch
+
+from pacsai.errors import PacsaiError
+from pacsai.training.recipe import load_recipe
+from pacsai.training.runs import Run
+from pacsai.training.tasks import TASKS
+from pacsai.training.train import finished, learning_rate, train
+
+TINY = {
+    "backbone": "test_resnet",
+    "pretrained": False,
+    "size": 64,
+    "epochs": 3,
+    "batch_size": 8,
+    "keep_best": 2,
+}
+
+
+def history(*losses):
+    return [{"validation loss": loss, "minutes": 1} for loss in losses]
+
+
+def test_a_killed_run_resumes_to_the_same_weights(data, tmp_path, monkeypatch):
+    recipe, unbroken, killed = load_recipe("paper/global", TINY), Run(tmp_path / "a"), Run(tmp_path / "b")
+    train(recipe, data, unbroken)
+    record = Run.record
+
+    def die_in_the_second_epoch(run, state):
+        if len(state["history"]) == 2:
+            raise KeyboardInterrupt
+        record(run, state)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Run, "record", die_in_the_second_epoch)
+        train(recipe, data, killed)
+    assert len(killed.history) == 1
+    train(recipe, data, killed)
+    torch.testing.assert_close(killed.network().state_dict(), unbroken.network().state_dict())
+    assert len(killed.history) == 3
+    assert sorted(killed.folder.glob("epoch-*")) == sorted(killed.checkpoints())
+    assert len(killed.checkpoints()) == 2
+    with pytest.raises(PacsaiError, match="another seed"):
+        train(recipe.model_copy(update={"seed": 9}), data, killed)
+
+
+def test_the_papers_schedule_slows_after_three_bad_epochs_and_stops_after_five():
+    recipe = load_recipe("paper/global")
+    assert learning_rate(recipe, history(2, 1, 3, 3), 0.5) == 1e-3
+    assert learning_rate(recipe, history(2, 1, 3, 3, 3), 0.5) == pytest.approx(1e-4)
+    assert learning_rate(recipe, history(2, 1, 3, 3, 3, 0.5), 0.5) == pytest.approx(1e-4)
+    assert not finished(recipe, history(2, 1, 3, 3, 3, 3))
+    assert finished(recipe, history(2, 1, 3, 3, 3, 3, 3))
+    assert finished(recipe.model_copy(update={"minutes": 2}), history(2, 1))
+
+
+def test_balancing_draws_each_class_equally_and_a_left_out_source_is_gone(data):
+    task = TASKS["global"](load_recipe("paper/global", {"without": ["A"]}), data)
+    rows = task.rows("train")[:-2]
+    assert {row.source for row in rows} == {"b"}
+    assert sum(
+        weight for row, weight in zip(rows, task.weights(rows), strict=True) if row.covid19
+    ) == pytest.approx(1 / 3)
+    with pytest.raises(PacsaiError, match="no source 'c'"):
+        TASKS["global"](load_recipe("paper/global", {"without": ["c"]}), data).rows("train")
+
+
+@pytest.mark.parametrize(
+    ("name", "overrides", "message"),
+    [
+        ("nothing", {}, "default/global"),
+        ("paper/global", {"epoch": 3}, "epoch: Extra"),
+        ("paper/global", {"size": 0}, "size"),
+    ],
+)
+def test_a_bad_recipe_names_its_fault(name, overrides, message):
+    with pytest.raises(PacsaiError, match=message):
+        load_recipe(name, overrides)
