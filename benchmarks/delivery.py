@@ -53,11 +53,12 @@ def measure(
     directory: Path, destination: Destination, outcomes: list[pipeline.Outcome]
 ) -> tuple[float, float]:
     """Median wall and processor milliseconds, from the bell until the last object is acknowledged and recorded."""
-    settled, settle = threading.Event(), leases.Lease.settle
+    settled, settle = threading.Semaphore(0), leases.Lease.settle
 
-    def announce(*arguments):
-        settle(*arguments)
-        settled.set()
+    def announce(lease, sent, *rest):
+        settle(lease, sent, *rest)
+        for _ in sent:
+            settled.release()
 
     leases.Lease.settle = announce
     settings = Settings(data_dir=directory, destinations={"pacs": destination})
@@ -67,11 +68,11 @@ def measure(
         courier.start()
         for number, outcome in enumerate(outcomes):
             time.sleep(0.1)
-            settled.clear()
             enqueue(store, f"{number:032x}", outcome)
             wall, processor = time.perf_counter(), time.process_time()
             store.bells.ring(Topic.DELIVERIES)
-            settled.wait()
+            for _ in outcome.results:
+                settled.acquire()
             walls.append(time.perf_counter() - wall)
             processors.append(time.process_time() - processor)
         courier.stop()
@@ -87,6 +88,7 @@ def main() -> None:
         cases = {
             "C-STORE, association kept": Destination(address=orthanc.address),
             "C-STORE, new association": Destination(address=orthanc.address, idle_seconds=0.01),
+            "C-STORE, two connections": Destination(address=orthanc.address, connections=2),
             "STOW-RS": Destination(address=orthanc.dicomweb_url, protocol="dicomweb"),
         }
         for number, (name, destination) in enumerate(cases.items()):

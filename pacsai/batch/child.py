@@ -1,16 +1,13 @@
-"""One of the pool's processes. It ends when its parent closes the pipe."""
+"""What one of the pool's processes does, until its parent closes the pipe."""
 
-import resource
-import signal
-import sys
-from contextlib import suppress
+import gc
 from dataclasses import asdict
 from multiprocessing.connection import Connection
 from pathlib import Path
 
 import cv2
 
-from pacsai import logs, pipeline
+from pacsai import pipeline
 from pacsai.batch.files import results_folder
 from pacsai.batch.pool import Ready, Record, Task, plain_record
 from pacsai.config.settings import load_settings
@@ -28,6 +25,8 @@ def serve(pipe: Connection) -> None:
     analyser = Analyser(Bundle.open(settings.bundle), settings.worker.device, threads)
     model = analyser.bundle.identity
     pipe.send(Ready(analyser.device, wording.model_line(model), settings.worker.timeout_seconds))
+    gc.freeze()
+    gc.enable()
     while True:
         files, refusal = pipe.recv()
         requests = [pipeline.Request(file, task.kinds if task.out else ()) for file in files]
@@ -73,15 +72,3 @@ def _write(outcome: pipeline.Outcome, folder: Path) -> list[str]:
     except OSError as error:
         raise PacsaiError(f"cannot write to {folder}: {error.strerror}") from None
     return [str(folder / result.filename) for result in outcome.results]
-
-
-if __name__ == "__main__":
-    # Ctrl-C is the parent's to handle, and a core file would hold patients' images.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    logs.configure("warning")
-    with Connection(int(sys.argv[1])) as connection, suppress(EOFError, ConnectionError):
-        try:
-            serve(connection)
-        except PacsaiError as error:
-            connection.send(PacsaiError(str(error)))

@@ -63,7 +63,7 @@ class _Child:
         self._pipe, theirs = Pipe()
         with theirs:
             self.process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "pacsai.batch.child", str(theirs.fileno())],
+                [sys.executable, "-P", "-m", "pacsai.batch", str(theirs.fileno())],
                 pass_fds=[theirs.fileno()],
                 # Nothing that a library prints may land among the JSON lines.
                 stdout=subprocess.DEVNULL,

@@ -1,6 +1,5 @@
 """`pacsai check`."""
 
-
 from typer import Exit
 
 from pacsai.cli.options import AeTitle, Broker, Config, DatabaseUrl, DataDir, HttpPort, Port, SendTo

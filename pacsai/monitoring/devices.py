@@ -30,13 +30,13 @@ class DeviceDrift:
 def survey(session: Session) -> list[DeviceDrift]:
     """Those with an alert come first. Another bundle scores differently, so its promotion starts afresh."""
     active = session.scalar(select(InstalledBundle).where(InstalledBundle.role == BundleRole.ACTIVE))
-    first_id = active and devices.first_id_since(session, active.promoted_at or active.installed_at)
-    if not active or not first_id:
+    if active is None:
         return []
+    promoted_after = devices.last_id_before(session, active.promoted_at or active.installed_at)
     starts = devices.baseline_starts(session)
     found = []
     for name in devices.names(session):
-        after_id = max(first_id - 1, starts.get(name, 0))
+        after_id = max(promoted_after, starts.get(name, 0))
         latest = devices.images(session, name, 0, WINDOW, latest=True)
         last_seen = latest and session.scalar(select(Image.received_at).where(Image.id == latest[0].id))
         if not last_seen or last_seen < now() - RETIRED_AFTER:

@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 
 #: Outcomes are recorded after each batch. A PACS knows a repeated object by its UID, but a RIS may not know
 #: a repeated message, so each of those is recorded at once.
-OBJECTS_PER_BATCH = 8
+OBJECTS_PER_BATCH = 4
 #: New results ring a bell. This finds retries that have come due, and leases that have run out.
 LOOK_AGAIN_SECONDS = 2.0
 SHORTEST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 0.25, 30.0
@@ -51,6 +51,9 @@ class Lane(threading.Thread):
         self._destination = sender.destination
         self._store = store
         self._stopping = stopping
+        # Several connections share one image's results between them.
+        share = max(1, OBJECTS_PER_BATCH // self._destination.connections)
+        self._batch = share if self._destination.carries_objects else 1
         self._last_used = 0.0
         self._outage: tuple[float, str] | None = None
 
@@ -99,9 +102,7 @@ class Lane(threading.Thread):
 
     def _deliver(self) -> float:
         """Sends one batch, and returns how long to wait before the next unless the bell rings."""
-        lease = Lease(
-            self._store.db, self.name, OBJECTS_PER_BATCH if self._destination.carries_objects else 1
-        )
+        lease = Lease(self._store.db, self.name, self._batch)
         if not lease.claims:
             return min(LOOK_AGAIN_SECONDS, self._destination.idle_seconds)
         sent: list[int] = []

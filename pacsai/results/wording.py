@@ -70,14 +70,14 @@ def call_text(finding: Finding) -> str:
 
 
 def number(value: float, *others: float | None) -> str:
-    """Two decimals, or more where that tells it from `others`. Rounded down, so 0.999 is not 1.00."""
+    """Two decimals, or more where that tells it from 0 and `others`. Rounded down: 0.999 is not 1.00."""
 
     def floor(each: float, places: int) -> Decimal:
         return Decimal(f"{each:.9f}").quantize(Decimal(10) ** -places, ROUND_FLOOR)
 
-    rivals = [other for other in others if other is not None and other != value]
+    rivals = [other for other in (*others, 0.0) if other is not None and other != value]
     places = next((n for n in (2, 3) if all(floor(value, n) != floor(other, n) for other in rivals)), 4)
-    return str(floor(value, places))
+    return "<0.0001" if 0 < value < 0.0001 else str(floor(value, places))
 
 
 def score_parts(finding: Finding) -> list[str]:

@@ -36,9 +36,9 @@ def names(session: Session) -> Sequence[str]:
     return session.scalars(select(hops.c.name).where(hops.c.name.is_not(None)).limit(MAX_DEVICES)).all()
 
 
-def first_id_since(session: Session, moment: datetime) -> int | None:
-    query = select(Image.id).where(Image.received_at >= moment).order_by(Image.received_at)
-    return session.scalar(query.limit(1))
+def last_id_before(session: Session, moment: datetime) -> int:
+    query = select(Image.id).where(Image.received_at < moment).order_by(Image.received_at.desc())
+    return session.scalar(query.limit(1)) or 0
 
 
 def baseline_starts(session: Session) -> dict[str, int]:

@@ -3,7 +3,7 @@
 import secrets
 from datetime import datetime, timedelta
 
-from sqlalchemy import ForeignKey, delete, select, update
+from sqlalchemy import ForeignKey, delete, select, text, update
 from sqlalchemy.orm import Mapped, Session, mapped_column
 
 from pacsai.config.dashboard import DashboardSettings
@@ -51,6 +51,8 @@ def may_guess(db: Database, name: str, address: str) -> bool:
     """Counts the guess before the password is checked, so that guesses made at once are throttled too."""
     name_hash = digest(canonical(name))
     with db.write(durable=False) as session:
+        if not db.is_sqlite:
+            session.execute(text("LOCK TABLE login_guesses IN EXCLUSIVE MODE"))
         session.execute(delete(Guess).where(Guess.at < now() - THROTTLE_WINDOW))
         of_name = session.scalars(select(Guess.address).where(Guess.name_hash == name_hash)).all()
         at_address = session.scalars(select(Guess.id).where(Guess.address == address)).all()

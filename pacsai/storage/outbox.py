@@ -11,10 +11,11 @@ from sqlalchemy.orm import Mapped, Session, mapped_column
 
 from pacsai.config.destinations import MESSAGE
 from pacsai.config.kinds import ResultKind, is_wanted
+from pacsai.findings import Call
 from pacsai.storage.base import Base, now
 from pacsai.storage.bells import Topic
 from pacsai.storage.database import insert
-from pacsai.storage.schema import Delivery, DeliveryState, Image, Result, State, Via
+from pacsai.storage.schema import Delivery, DeliveryState, Image, Result, State
 
 if TYPE_CHECKING:
     from pacsai.storage.store import Store
@@ -60,12 +61,22 @@ def plan(session: Session, image: Image, results: Sequence[Result]) -> None:
                 for result in results
                 if is_wanted(ResultKind(result.kind), wanted)
             ]
-        elif image.via != Via.BACKFILL:  # A past study must not move on today's worklist.
-            reading = image.reading if image.state == State.ANALYZED else None
-            message = {"id": uuid.uuid4().hex, "reading": reading, "reason": image.reason}
-            rows.append({"destination": destination, "kind": MESSAGE, "message": message})
+        else:
+            rows.append({"destination": destination, "kind": MESSAGE, "message": _message(session, image)})
     if rows:
         session.execute(insert(session, Delivery), [common | row for row in rows])
+
+
+def _message(session: Session, image: Image) -> dict[str, Any]:
+    others = select(Image.patient_id, Image.pneumonia_call, Image.covid19_call).where(
+        Image.study_instance_uid == image.study_instance_uid, Image.id != image.id
+    )
+    flagged = bool(image.study_instance_uid) and any(
+        patient == image.patient_id and Call.PRESENT in calls
+        for patient, *calls in session.execute(others).all()
+    )
+    reading = image.reading if image.state == State.ANALYZED else None
+    return {"id": uuid.uuid4().hex, "reading": reading, "reason": image.reason, "study_flagged": flagged}
 
 
 def set_state(session: Session, name: str, **values: Any) -> None:

@@ -105,4 +105,5 @@ def _by_text(session: Session, text: str) -> _Filter:
     if matched:
         return _Filter(or_(*matched))
     start = " ".join(text.casefold().replace("^", " ").replace(",", " ").split())
-    return _Filter(Image.name_key.between(start, start + "\U0010ffff"), Image.name_key, ascending=True)
+    span = and_(Image.name_key >= start, Image.name_key < start + "\U0010ffff")
+    return _Filter(span, Image.name_key, ascending=True)

@@ -1,6 +1,8 @@
 from datetime import timedelta
 
 import pytest
+from pynetdicom import build_context, evt
+from pynetdicom.sop_class import StorageCommitmentPushModel, StorageCommitmentPushModelInstance
 
 from pacsai.config.destinations import Destination
 from pacsai.network.listener import Listener
@@ -8,6 +10,7 @@ from pacsai.storage import commitments, outbox
 from pacsai.storage.leases import Lease
 from pacsai.storage.schema import DeliveryState
 from tests.outbound.outcomes import deliveries, finish, status, wait_for_deliveries
+from tests.peers import wait_until
 
 ARCHIVE = {"pacs": Destination(address="PACS@127.0.0.1:1", commitment=True)}
 
@@ -38,6 +41,23 @@ def test_orthanc_commits_and_is_sent_again_what_it_lacks(
     assert all(each.committed_at for each in done)
     assert [each.attempts for each in done] == [2, 1, 1, 1, 1]
     assert len(orthanc.instances()) == 5
+
+
+def test_a_report_may_come_on_the_association_that_asked(store, receiver, deliver):
+    def confirm_all(event):
+        report = (event.action_information, 1, StorageCommitmentPushModel, StorageCommitmentPushModelInstance)
+        waiting.append(lambda: event.assoc.send_n_event_report(*report))
+        return 0x0000, None
+
+    waiting = []
+    (server,) = receiver.ae._servers
+    server.contexts.append(build_context(StorageCommitmentPushModel))
+    server.bind(evt.EVT_N_ACTION, confirm_all)
+    pacs = {"pacs": Destination(address=receiver.address, commitment=True, idle_seconds=3600)}
+    finish(store, pacs)
+    deliver(store, **pacs)
+    assert wait_until(lambda: waiting)[0]()[0].Status == 0x0000
+    assert all(each.committed_at for each in wait_for_deliveries(store, 4))
 
 
 def test_a_destination_that_offers_no_commitment_still_gets_results(store, receiver, deliver):

@@ -60,7 +60,6 @@ def test_each_destination_gets_its_own_kinds_from_its_own_callers(store):
 
     objects = {("north", "heatmap"), ("archive", "sr"), ("archive", "seg")}
     assert planned() == objects | {("ris", "message")}
-    assert planned(via="backfill") == objects
     assert planned(kinds=["sr", "notice"]) == {("north", "notice"), ("archive", "sr"), ("ris", "message")}
 
 
@@ -169,8 +168,7 @@ def test_shadow_mode_holds_back_even_an_earlier_backlog(store, receiver, deliver
     assert "pacs" not in [thread.name for thread in threading.enumerate()]
 
 
-def test_several_hosts_never_send_one_twice(any_settings, any_store, receiver, deliver, monkeypatch):
-    monkeypatch.setattr(lane, "OBJECTS_PER_BATCH", 2)
+def test_several_hosts_never_send_one_twice(any_settings, any_store, receiver, deliver):
     pacs = {"pacs": Destination(address=receiver.address, connections=2)}
     with Store.open(any_settings) as other_host:
         deliver(any_store, **pacs)

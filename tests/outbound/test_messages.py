@@ -101,6 +101,25 @@ def test_no_acknowledgement_crashes_the_reader(frame):
     assert answer is None or answer[0].encode() in frame
 
 
+def test_a_second_image_never_takes_away_its_studys_flag(store, web, deliver):
+    hook = {"hook": Destination(address=web.url, protocol="webhook")}
+    negative = {"reading": reading("absent", 0.1), "pneumonia_call": "absent"}
+    finish(store, hook, pneumonia_call="present")
+    finish(store, hook, **negative)
+    finish(store, hook, **negative, patient_id="another")
+    finish(store, hook, **negative, study_instance_uid="1.2.4")
+    deliver(store, **hook)
+    wait_for_deliveries(store, 4)
+    assert [request.json["flag"] for request in web.requests] == [
+        "priority",
+        "priority",
+        "no_flag",
+        "no_flag",
+    ]
+    assert web.requests[1].json["conclusion"].startswith("Another image of this study was flagged.")
+    assert web.requests[1].json["findings"]["pneumonia"]["call"] == "absent"
+
+
 def test_a_resend_is_the_same_message_even_after_the_outcome_changes(store, ris, deliver):
     ris.answer = lambda sent: [sent.create_ack("AE")]
     worklist = Destination(address=ris.address, protocol="hl7")

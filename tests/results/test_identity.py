@@ -12,7 +12,20 @@ from tests.results.readings import result, results
 KEYS = ("PatientName", "PatientID", "IssuerOfPatientID", "AccessionNumber", "StudyInstanceUID")
 TYPE_2 = ("PatientName", "PatientID", "PatientBirthDate", "PatientSex", "StudyDate", "StudyTime", "StudyID")
 # The standard's own examples of each character set, which ship inside pydicom.
-CHARACTER_SETS = ["Arab", "Fren", "Greek", "H31", "H32", "Hbrw", "I2", "JapMulti", "KoreanMulti", "Russ", "X1", "X2"]
+CHARACTER_SETS = [
+    "Arab",
+    "Fren",
+    "Greek",
+    "H31",
+    "H32",
+    "Hbrw",
+    "I2",
+    "JapMulti",
+    "KoreanMulti",
+    "Russ",
+    "X1",
+    "X2",
+]
 
 
 def keys_of(dataset):

@@ -36,6 +36,7 @@ def test_no_report_reassures_or_diagnoses():
     ("probability", "call", "expected"),
     [
         (0.9996, Call.PRESENT, "probability 0.99, present from 0.42"),
+        (0.003, Call.ABSENT, "probability 0.003, present from 0.42"),
         (0.4212, Call.ABSENT, "probability 0.421, present from 0.424"),
         (0.8, Call.UNDETERMINED, "probability 0.80, present from 0.42, at odds with the other finding"),
     ],

@@ -5,10 +5,9 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Any, Self
 
-from pydantic import BaseModel
-
-from pacsai.findings import Call, Correction, Finding, Label, LungOpacity, ModelIdentity, Side
+from pacsai.findings import Call, Finding, Label, ModelIdentity
 from pacsai.results import wording
+from pacsai.storage.readings import StoredReading
 from pacsai.storage.schema import Image
 
 TITLE = "Chest X-ray AI result"
@@ -25,14 +24,6 @@ class Flag(StrEnum):
     @property
     def text(self) -> str:
         return self.replace("_", " ").capitalize()
-
-
-class _Reading(BaseModel):
-    findings: dict[Label, Finding]
-    opacity: dict[str, LungOpacity] | None
-    sides_known: bool
-    corrections: list[Correction]
-    model: ModelIdentity
 
 
 @dataclass(frozen=True)
@@ -53,18 +44,27 @@ class Message:
 
     @classmethod
     def of(
-        cls, image: Image, issued: datetime, id: str, reading: dict[str, Any] | None, reason: str | None
+        cls,
+        image: Image,
+        issued: datetime,
+        id: str,
+        reading: dict[str, Any] | None,
+        reason: str | None,
+        study_flagged: bool = False,
     ) -> Self:
         if reading is None:
+            flag, findings, model = Flag.NOT_ASSESSED, {}, None
             lines = [wording.not_analysed(reason or ""), wording.DISCLAIMER, wording.RESEARCH_ONLY]
-            return cls(id, issued, image, Flag.NOT_ASSESSED, lines, {}, None)
-        read = _Reading.model_validate(reading)
-        opacity = {Side[side.upper()]: lung for side, lung in (read.opacity or {}).items()}
-        lines = wording.report_lines(read.findings, opacity, read.sides_known, read.corrections)
-        lines += [wording.RESEARCH_ONLY, f"Model: {wording.model_line(read.model)}"]
-        flag = Flag.PRIORITY if wording.overall_call(read.findings) is Call.PRESENT else Flag.NO_FLAG
-        findings = {label: read.findings[label] for label in wording.SHOWN}
-        return cls(id, issued, image, flag, lines, findings, read.model)
+        else:
+            read = StoredReading.model_validate(reading)
+            flag = Flag.PRIORITY if wording.overall_call(read.findings) is Call.PRESENT else Flag.NO_FLAG
+            findings, model = {label: read.findings[label] for label in wording.SHOWN}, read.model
+            lines = wording.report_lines(read.findings, read.opacity, read.sides_known, read.corrections)
+            lines += [wording.RESEARCH_ONLY, f"Model: {wording.model_line(model)}"]
+        if study_flagged and flag is not Flag.PRIORITY:
+            # A worklist lists studies and may keep only the last message, which must not take the flag away.
+            flag, lines[0] = Flag.PRIORITY, f"Another image of this study was flagged. This image: {lines[0]}"
+        return cls(id, issued, image, flag, lines, findings, model)
 
     @property
     def name_parts(self) -> list[str]:
