@@ -85,6 +85,16 @@ def our_server(directory: Path, rows: int = 0) -> Iterator[Server]:
     child.join()
 
 
+@contextmanager
+def their_server(directory: Path) -> Iterator[tuple[Orthanc, Server]]:
+    """With the largest PDU that Orthanc allows."""
+    with Orthanc(directory, MaximumPduLength=131072) as orthanc, requests.Session() as session:
+        yield (
+            orthanc,
+            Server(psutil.Process(orthanc.process.pid), orthanc.dicom_port, orthanc.dicomweb_url, session),
+        )
+
+
 def timed(action: Callable[[], object]) -> float:
     start = time.perf_counter()
     action()
@@ -96,8 +106,8 @@ class Comparison:
         self.servers, self.rounds = servers, rounds
         self.table = Table("ms each", "pacsai", "Orthanc", "Times quicker", "pacsai CPU", "Orthanc CPU")
 
-    def add(self, name: str, count: int, prepare: Callable[[], Callable[[Server], object]]) -> None:
-        """The servers take turns on the same input, and the first round only warms them up."""
+    def add(self, name: str, count: int, prepare: Callable[[], Callable[[Server], object]]) -> float:
+        """Returns how many times quicker we are. The servers take turns, and the first round is a warm-up."""
         wall: list[list[float]] = [[] for _ in self.servers]
         cpu = [0.0 for _ in self.servers]
         for number in range(self.rounds + 1):
@@ -111,25 +121,27 @@ class Comparison:
                     cpu[index] += 1000 * (server.cpu() - before) / count / self.rounds
         ours, theirs = map(median, wall)
         self.table.add_row(name, *(f"{each:.1f}" for each in (ours, theirs, theirs / ours, *cpu)))
+        return theirs / ours
 
 
 def files(directory: Path, count: int, size: tuple[int, int]) -> list[Path]:
     return [save(chest(*size), directory / f"{number}.dcm") for number in range(count)]
 
 
-def intake(comparison: Comparison, directory: Path) -> None:
-    def c_store(count: int, size: tuple[int, int]) -> Callable[[Server], object]:
-        batch = files(directory, count, size)
-        return lambda server: server.send("storescu", *batch)
+def c_store(directory: Path, count: int, size: tuple[int, int]) -> Callable[[Server], object]:
+    batch = files(directory, count, size)
+    return lambda server: server.send("storescu", *batch)
 
+
+def intake(comparison: Comparison, directory: Path) -> None:
     def stow(count: int, size: tuple[int, int]) -> Callable[[Server], object]:
         bodies = [stow_body(encode(chest(*size))) for _ in range(count)]
         return lambda server: [server.post(body) for body in bodies]
 
     for label, count, size in (("15 MB", 10, LARGE), ("0.5 MB", 40, SMALL)):
-        comparison.add(f"C-STORE, {label}", count, partial(c_store, count, size))
+        comparison.add(f"C-STORE, {label}", count, partial(c_store, directory, count, size))
         comparison.add(f"STOW-RS, {label}", count, partial(stow, count, size))
-    comparison.add("storescu, one 0.5 MB file", 1, partial(c_store, 1, SMALL))
+    comparison.add("storescu, one 0.5 MB file", 1, partial(c_store, directory, 1, SMALL))
 
 
 def retrieval(comparison: Comparison) -> None:
@@ -216,10 +228,7 @@ def main(
     table = Table("pacsai alone", "")
     with ExitStack() as stack:
         directory = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        orthanc = stack.enter_context(Orthanc(directory / "orthanc", MaximumPduLength=131072))
-        theirs = Server(
-            psutil.Process(orthanc.process.pid), orthanc.dicom_port, orthanc.dicomweb_url, requests.Session()
-        )
+        orthanc, theirs = stack.enter_context(their_server(directory / "orthanc"))
         ours = stack.enter_context(our_server(directory / "pacsai"))
         comparison = Comparison([ours, theirs], rounds)
         if only in ("", "intake"):

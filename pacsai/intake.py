@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, BinaryIO, Self
+from typing import IO, Any, Self
 
 from sqlalchemy import select
 from sqlalchemy.exc import DBAPIError, IntegrityError, SQLAlchemyError
@@ -107,7 +107,7 @@ class Intake:
             self._store.spool.require_room()
             return Incoming(self._store.spool.incoming / secrets.token_hex(16))
 
-    def accept_stream(self, stream: BinaryIO, origin: Origin) -> Receipt:
+    def accept_stream(self, stream: IO[bytes], origin: Origin) -> Receipt:
         with self.begin() as incoming:
             shutil.copyfileobj(stream, incoming, MIB)
             return self.admit(incoming, origin)

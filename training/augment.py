@@ -16,10 +16,10 @@ def augment(
     if kind == "none":
         return planes
     if flip and rng.random() < 0.5:
-        planes = [cv2.flip(plane, 1) for plane in planes]
+        planes = [np.fliplr(plane).copy() for plane in planes]
     if kind == "paper":
         planes = _warp(planes, rng.uniform(-15, 15), 0)
-        return [cv2.convertScaleAbs(planes[0], alpha=rng.uniform(0.9, 1.1)), *planes[1:]]
+        return [np.asarray(cv2.convertScaleAbs(planes[0], alpha=rng.uniform(0.9, 1.1))), *planes[1:]]
     if rng.random() < 0.8:
         planes = _warp(planes, rng.normal(0, 5), rng.normal(0, 0.04))
     return [restyle(planes[0], rng), *planes[1:]]
@@ -27,9 +27,9 @@ def augment(
 
 def _warp(planes: list[Grey], degrees: float, shear: float) -> list[Grey]:
     height, width = planes[0].shape
-    matrix = cv2.getRotationMatrix2D((width / 2, height / 2), degrees, 1)
+    matrix = np.asarray(cv2.getRotationMatrix2D((width / 2, height / 2), degrees, 1), np.float64)
     matrix[0, 1:] += shear, -shear * height / 2
-    return [cv2.warpAffine(plane, matrix, (width, height)) for plane in planes]
+    return [np.asarray(cv2.warpAffine(plane, matrix, (width, height)), np.uint8) for plane in planes]
 
 
 def restyle(picture: Grey, rng: Generator) -> Grey:
@@ -115,7 +115,7 @@ def reframe(planes: list[Grey], rng: Generator) -> list[Grey]:
     top, bottom, left, right = (rng.uniform(0, 0.25, 4) * planes[0].shape[0] * (rng.random(4) < 0.6)).astype(
         int
     )
-    shades = [int(rng.choice([0, 0, 255, rng.integers(256)]))] + [0] * (len(planes) - 1)
+    shades = [int(rng.choice([0, 0, 255, int(rng.integers(256))]))] + [0] * (len(planes) - 1)
     return [
         np.pad(plane, ((top, bottom), (left, right)), constant_values=shade)
         for plane, shade in zip(planes, shades, strict=True)

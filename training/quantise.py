@@ -81,7 +81,7 @@ def quantise(network: Network, size: int, examples: Sequence[NetworkInput]) -> b
     return bytes(model.SerializeToString())
 
 
-class _Examples(quantization.CalibrationDataReader):  # type: ignore[misc]
+class _Examples(quantization.CalibrationDataReader):
     def __init__(self, examples: Sequence[NetworkInput]) -> None:
         self._feeds = ({"input": example[None]} for example in examples)
 

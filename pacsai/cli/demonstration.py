@@ -48,8 +48,9 @@ class _Pacs:
         for sop_class in set(RESULT_CLASSES.values()):
             self._entity.add_supported_context(sop_class)
         self._entity.maximum_pdu_size = 0
-        handlers = [(evt.EVT_C_STORE, self._keep)]
-        server = self._entity.start_server((HOST, 0), block=False, evt_handlers=handlers)
+        server = self._entity.start_server(
+            (HOST, 0), block=False, evt_handlers=[(evt.EVT_C_STORE, self._keep)]
+        )
         assert server
         self.address = f"DEMO_PACS@{HOST}:{server.server_address[1]}"
 
@@ -157,7 +158,7 @@ def _send(chest: Path, node: Node) -> None:
         raise PacsaiError("the node did not take the image. `pacsai check` may say why.")
 
 
-def _await(node: Node, query: Select[tuple[T]]) -> T:
+def _await(node: Node, query: Select[T]) -> T:
     deadline = time.monotonic() + PATIENCE_SECONDS
     while time.monotonic() < deadline:
         with node.store.db.read() as session:

@@ -118,7 +118,7 @@ def _variables() -> dict[str, Any]:
         if not name.startswith(PREFIX) or name == f"{PREFIX}CONFIG" or not text:
             continue
         try:
-            value = json.loads(text) if text[0] in "[{" else text
+            value: Any = json.loads(text) if text[0] in "[{" else text
         except json.JSONDecodeError as error:
             raise ConfigError(f"{name} is not valid JSON: {error}") from None
         for key in reversed(name.removeprefix(PREFIX).lower().split("__")):

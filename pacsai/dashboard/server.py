@@ -36,7 +36,7 @@ class HttpServer:
             numthreads=THREADS,
             server_name="pacsai",
             request_queue_size=socket.SOMAXCONN,
-            timeout=settings.dashboard.silence_seconds,
+            timeout=settings.dashboard.silence_seconds,  # type: ignore[arg-type]
         )
         self._thread = threading.Thread(target=self._server.serve, name="http", daemon=True)
 
@@ -184,7 +184,7 @@ class _Connection(server.HTTPConnection):
         # After a failed handshake there is no channel to answer on.
         if not isinstance(self.socket, ssl.SSLSocket) or self.socket.version():
             with suppress(OSError):
-                super()._conditional_error(request, response)
+                super()._conditional_error(request, response)  # type: ignore[misc]
 
 
 class _Server(wsgi.Server):

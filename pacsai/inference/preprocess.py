@@ -82,16 +82,16 @@ def classifier_input(
 ) -> NetworkInput:
     crop, lungs = resize(source.picture, size, size), resize(source.lungs, size, size)
     inside = (lungs > 127).view(np.uint8)
-    weight = lungs.astype(np.float32) / 255
+    weight: NetworkInput = np.divide(lungs, 255, dtype=np.float32)
     if framing == "shape":
         return weight[None]
     table = _rank_table(crop, inside) if normalisation == "equalised" else _standard_table(crop, inside)
-    values = cv2.LUT(crop, table.astype(np.float32))
+    values = np.asarray(cv2.LUT(crop, table.astype(np.float32)), np.float32)
     if framing == "segmented":
         values *= weight
     elif framing == "outside":
-        values *= 1 - weight
-    return np.asarray(values, np.float32)[None]
+        values *= np.float32(1) - weight
+    return values[None]
 
 
 def _standard_table(crop: Grey, inside: Grey) -> NDArray[np.float64]:

@@ -50,7 +50,7 @@ def survey(session: Session) -> list[DeviceDrift]:
     return sorted(found, key=lambda device: not device.drift.alerts)
 
 
-def _samples(images: Sequence[Row[Any]], digest: str) -> list[Sample]:
+def _samples(images: Sequence[Row[*tuple[Any, ...]]], digest: str) -> list[Sample]:
     return [
         Sample(probability, call, novelty)
         for _, state, bundle, probability, call, novelty in images

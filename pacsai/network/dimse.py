@@ -3,7 +3,6 @@
 import logging
 import ssl
 from collections.abc import Sequence
-from importlib.metadata import version
 from typing import Any, cast
 
 from pynetdicom import AE, _config
@@ -15,9 +14,7 @@ from pacsai.config.tls import ClientTls
 from pacsai.errors import PacsaiError
 from pacsai.network.tls import client_context
 from pacsai.network.transport import MAX_PDU_BYTES, Link, take_over
-
-IMPLEMENTATION_CLASS_UID = "2.25.208411769352781045127306654017739406133"
-IMPLEMENTATION_VERSION = f"PACSAI_{version('pacsai')}"[:16]
+from pacsai.radiograph.syntaxes import IMPLEMENTATION_CLASS_UID, IMPLEMENTATION_VERSION
 
 # pynetdicom's logging can quote patient data, and formats every message even when nothing listens.
 _config.LOG_HANDLER_LEVEL = "none"

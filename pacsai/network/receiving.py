@@ -3,20 +3,21 @@
 import logging
 import re
 from collections.abc import Callable
+from typing import cast
 
 from pydicom import Dataset
-from pydicom.uid import UID
 from pynetdicom import evt
 from pynetdicom.association import Association
 from pynetdicom.dimse import DIMSEServiceProvider
 from pynetdicom.dimse_messages import C_STORE_RQ
+from pynetdicom.dimse_primitives import C_STORE
 from pynetdicom.dsutils import create_file_meta, encode_file_meta
 from pynetdicom.pdu_primitives import P_DATA
 
 from pacsai.config.rules import MAX_OBJECT_BYTES, MIB
 from pacsai.network.arrival import Answer, Arrival, StoreStatus
-from pacsai.network.dimse import IMPLEMENTATION_CLASS_UID, IMPLEMENTATION_VERSION
 from pacsai.network.transport import INVALID_PDU
+from pacsai.radiograph.syntaxes import IMPLEMENTATION_CLASS_UID, IMPLEMENTATION_VERSION
 
 log = logging.getLogger(__name__)
 
@@ -92,7 +93,7 @@ class Receiver(DIMSEServiceProvider):
             sop_class_uid=command.AffectedSOPClassUID,
             sop_instance_uid=command.AffectedSOPInstanceUID,
             transfer_syntax=self.assoc._accepted_cx[context_id].transfer_syntax[0],
-            implementation_uid=UID(IMPLEMENTATION_CLASS_UID),
+            implementation_uid=IMPLEMENTATION_CLASS_UID,
             implementation_version=IMPLEMENTATION_VERSION,
         )
         arrival = self._begin(command)
@@ -101,7 +102,7 @@ class Receiver(DIMSEServiceProvider):
         return arrival
 
     def _store(self, event: evt.Event) -> Dataset:
-        arrival = event.request.DataSet
+        arrival = cast(C_STORE, event.request).DataSet
         if isinstance(arrival, Arrival):
             answer = arrival.admit()
             self.unanswered.remove(arrival)

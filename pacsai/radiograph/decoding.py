@@ -105,7 +105,7 @@ def _shaped(values: Pixels, layout: Layout, planar: bool) -> Pixels:
 
 def _decode(data: bytes, syntax: uid.UID, layout: Layout, halvings: int) -> Pixels:
     # Decoders write into this and refuse a stream that claims more, so memory is bound by the header.
-    room = np.empty(2 * layout.values, np.uint8).data
+    room: Any = np.empty(2 * layout.values, np.uint8).data
     if syntax == uid.RLELossless:
         values = np.frombuffer(imagecodecs.dicomrle_decode(data, layout.dtype, out=room), layout.dtype)
         return _stored_bits(_shaped(values[: layout.values].copy(), layout, planar=True), layout)

@@ -43,8 +43,6 @@ class Header:
     study_time: str
     study_description: str
     referring_physician: str
-    placer_order_number: str
-    filler_order_number: str
 
     modality: str
     body_part: str
@@ -53,8 +51,6 @@ class Header:
     manufacturer: str
     model: str
     station: str
-    serial_number: str
-    institution: str
 
     rows: int
     columns: int
@@ -97,12 +93,6 @@ def read_header(path: Path) -> Header:
 
     birth_date = clean_date(text(dataset, "PatientBirthDate"))
     exposed = next(filter(None, (clean_date(text(dataset, each)) for each in DATES_OF_EXPOSURE)), "")
-    request = first_item(dataset, "RequestAttributesSequence")
-
-    def order_number(role: str) -> str:
-        keyword = f"{role}OrderNumberImagingServiceRequest"
-        return text(dataset, keyword) or text(request, keyword)
-
     return Header(
         sop_class_uid=text(dataset, "SOPClassUID") or text(file.meta, "MediaStorageSOPClassUID"),
         sop_instance_uid=text(dataset, "SOPInstanceUID") or text(file.meta, "MediaStorageSOPInstanceUID"),
@@ -121,8 +111,6 @@ def read_header(path: Path) -> Header:
         study_time=values.clean_time(text(dataset, "StudyTime")),
         study_description=text(dataset, "StudyDescription"),
         referring_physician=text(dataset, "ReferringPhysicianName"),
-        placer_order_number=order_number("Placer"),
-        filler_order_number=order_number("Filler"),
         modality=text(dataset, "Modality").upper(),
         body_part=text(dataset, "BodyPartExamined"),
         view=text(dataset, "ViewPosition") or text(first_item(dataset, "ViewCodeSequence"), "CodeMeaning"),
@@ -130,8 +118,6 @@ def read_header(path: Path) -> Header:
         manufacturer=text(dataset, "Manufacturer"),
         model=text(dataset, "ManufacturerModelName"),
         station=text(dataset, "StationName"),
-        serial_number=text(dataset, "DeviceSerialNumber"),
-        institution=text(dataset, "InstitutionName"),
         rows=max(integer(dataset, "Rows"), 0),
         columns=max(integer(dataset, "Columns"), 0),
         frames=max(integer(dataset, "NumberOfFrames"), 1),

@@ -2,7 +2,11 @@
 
 from pydicom import uid
 
+from pacsai import __version__
 from pacsai.config.kinds import ResultKind
+
+IMPLEMENTATION_CLASS_UID = uid.UID("2.25.208411769352781045127306654017739406133")
+IMPLEMENTATION_VERSION = f"PACSAI_{__version__}"[:16]
 
 #: In order of preference: a sender that offers several is never made to compress with loss.
 #: Deflated files are read, but peers are not invited to send them.

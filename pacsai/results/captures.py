@@ -32,7 +32,7 @@ def draw_heatmap(subject: Subject) -> Rgb:
     # Dimmed a little, so that colour still shows on a bright consolidation.
     canvas, picture, text = _findings_page(subject, brightness=0.85)
     call = wording.overall_call(subject.reading.findings)
-    heat = cv2.resize(subject.reading.heatmap, picture.shape[1::-1], interpolation=cv2.INTER_LINEAR)
+    heat = np.asarray(cv2.resize(subject.reading.heatmap, picture.shape[1::-1]), np.uint8)
     x, y, width, height = cv2.boundingRect(heat)
     if width:
         _blend(picture[y : y + height, x : x + width], heat[y : y + height, x : x + width], call)
@@ -96,7 +96,7 @@ def _findings_page(subject: Subject, brightness: float = 1.0) -> tuple[Rgb, Rgb,
     inverted = Correction.INVERTED in subject.reading.corrections
     grey = 255 - subject.display.picture if inverted else subject.display.picture
     canvas, picture, text = _page(
-        cv2.convertScaleAbs(grey, alpha=brightness), _findings_panel(subject.reading)
+        np.asarray(cv2.convertScaleAbs(grey, alpha=brightness), np.uint8), _findings_panel(subject.reading)
     )
     if subject.reading.sides_known:
         _mark_sides(canvas, picture.shape, subject)

@@ -16,14 +16,13 @@ from pydicom.filewriter import write_data_element
 from pydicom.tag import Tag
 from pydicom.uid import ExplicitVRLittleEndian
 
-from pacsai import __version__
 from pacsai.config.kinds import ResultKind
+from pacsai.radiograph.syntaxes import IMPLEMENTATION_CLASS_UID, IMPLEMENTATION_VERSION
 
 #: Tag to the whole element in Explicit VR Little Endian, with text in UTF-8.
 Elements = dict[int, bytes]
 
 UTF_8 = "ISO_IR 192"
-IMPLEMENTATION_CLASS_UID = "2.25.198466213870459187263348105517624903271"
 
 
 @dataclass(frozen=True)
@@ -92,7 +91,7 @@ def part10(elements: Elements, sop_class_uid: str, sop_instance_uid: str) -> byt
             MediaStorageSOPInstanceUID=sop_instance_uid,
             TransferSyntaxUID=ExplicitVRLittleEndian,
             ImplementationClassUID=IMPLEMENTATION_CLASS_UID,
-            ImplementationVersionName=f"PACSAI_{__version__}"[:16],
+            ImplementationVersionName=IMPLEMENTATION_VERSION,
         )
     )
     length = pack(FileMetaInformationGroupLength=sum(map(len, meta)))
@@ -105,5 +104,6 @@ def _in_order(elements: Elements) -> list[bytes]:
 
 def as_dataset(**attributes: Any) -> Dataset:
     dataset = Dataset()
-    dataset.update(attributes)
+    for keyword, value in attributes.items():
+        setattr(dataset, keyword, value)
     return dataset

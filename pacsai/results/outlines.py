@@ -30,9 +30,8 @@ def trace(lungs: NDArray[np.uint8]) -> list[Outline]:
         contours, _ = cv2.findContours(lung, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_NONE)
         for contour in sorted(contours, key=cv2.contourArea, reverse=True):
             # Averaging along the contour takes out the pixels' staircase, which shows on a small source.
-            smooth = np.mean(
-                [np.roll(contour, step, axis=0) for step in range(-3, 4)], axis=0, dtype=np.float32
-            )
+            shifted = np.stack([np.roll(contour, step, axis=0) for step in range(-3, 4)])
+            smooth = np.asarray(shifted.mean(axis=0), np.float32)
             corners = cv2.approxPolyDP(smooth, max(lungs.shape) / 1000, closed=True)[:, 0]
             if len(corners) >= 3:
                 outlines.append(Outline(side, (np.vstack([corners, corners[:1]]) + 0.5) / lungs.shape[::-1]))

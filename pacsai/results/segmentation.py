@@ -52,7 +52,7 @@ def _blank(model: ModelIdentity, sides_known: bool) -> tuple[Elements, list[Elem
     """The object, and the parts of its per-frame groups that go around the reference to the source."""
     blank = hd.seg.Segmentation(
         [blank_source()],
-        np.resize(np.uint8(list(Side)), (1, 8, 8)),
+        np.resize(np.array(list(Side), np.uint8), (1, 8, 8)),
         hd.seg.SegmentationTypeValues.BINARY,
         [_description(model, side, sides_known) for side in Side],
         content_label="LUNGS",

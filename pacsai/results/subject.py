@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 from pydicom import Dataset
 from pydicom.uid import SecondaryCaptureImageStorage, generate_uid
@@ -18,7 +19,7 @@ from pacsai.results.encoded import UTF_8, Elements, as_dataset, filled, pack, se
 from pacsai.results.outlines import Outline, trace
 
 #: For highdicom's constructors. `Subject.common` overwrites every one.
-BLANK_INSTANCE = {
+BLANK_INSTANCE: dict[str, Any] = {
     "series_instance_uid": "2.25.0",
     "series_number": 1,
     "sop_instance_uid": "2.25.0",

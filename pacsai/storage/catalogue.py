@@ -45,7 +45,7 @@ class Match:
 
 def search(
     session: Session, level: Level, matches: Sequence[Match], limit: int | None = None, offset: int = 0
-) -> Sequence[Row[Any]]:
+) -> Sequence[Row[*tuple[Any, ...]]]:
     """Newest first. The newest instance of a study or series stands for it."""
     halves = []
     for table in (Image,) if level is Level.STUDY else (Image, Result):
@@ -59,7 +59,7 @@ def search(
     return session.execute(page.limit(limit).offset(offset)).all()
 
 
-def series_of(session: Session, study_uids: Collection[str]) -> Sequence[Row[Any]]:
+def series_of(session: Session, study_uids: Collection[str]) -> Sequence[Row[*tuple[Any, ...]]]:
     """The study, UID, modality and number of instances of every series in these studies."""
     in_studies = Image.study_instance_uid.in_(study_uids)
     found = union_all(*(_instances(table).where(in_studies) for table in (Image, Result))).subquery()

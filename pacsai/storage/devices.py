@@ -51,7 +51,9 @@ def restart_baseline(session: Session, device: str) -> None:
     session.execute(upsert.on_conflict_do_update(index_elements=["device"], set_=start))
 
 
-def images(session: Session, device: str, after_id: int, limit: int, *, latest: bool) -> Sequence[Row[Any]]:
+def images(
+    session: Session, device: str, after_id: int, limit: int, *, latest: bool
+) -> Sequence[Row[*tuple[Any, ...]]]:
     """The device's first images after an id, oldest first; or its latest, newest first."""
     query = select(
         Image.id, Image.state, Image.bundle, Image.pneumonia_probability, Image.pneumonia_call, Image.novelty

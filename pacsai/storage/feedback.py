@@ -51,7 +51,7 @@ def of_images(session: Session, image_ids: Sequence[int]) -> dict[tuple[int, Lab
     return {(verdict.image_id, verdict.label): verdict for verdict in verdicts}
 
 
-def cases(session: Session, label: Label, bundle: str) -> Sequence[Row[Any]]:
+def cases(session: Session, label: Label, bundle: str) -> Sequence[Row[*tuple[Any, ...]]]:
     """Probability, call and verdict, for those of the latest verdicts whose image this bundle scored."""
     latest = (
         select(Verdict).where(Verdict.label == label).order_by(Verdict.id.desc()).limit(LATEST).subquery()
@@ -61,7 +61,7 @@ def cases(session: Session, label: Label, bundle: str) -> Sequence[Row[Any]]:
     return session.execute(query.where(Image.bundle == bundle, probability.is_not(None))).all()
 
 
-def shadow_pairs(session: Session, label: Label, active: str, shadow: str) -> Sequence[Row[Any]]:
+def shadow_pairs(session: Session, label: Label, active: str, shadow: str) -> Sequence[Row[*tuple[Any, ...]]]:
     """Image id, each bundle's probability and call, and the verdict, for the latest images that both saw."""
     latest = select(ShadowScore).where(ShadowScore.bundle == shadow).order_by(ShadowScore.image_id.desc())
     shadowed = latest.limit(LATEST).subquery()

@@ -19,7 +19,7 @@ from pacsai.storage.schema import Delivery, DeliveryState, Image, Result
 #: How long a killed sender's deliveries wait. A live one renews its leases three times as often.
 LEASE = timedelta(seconds=6)
 
-Claim = Row[Any]
+Claim = Row[*tuple[Any, ...]]
 
 # Statements are built once: building costs more than running them.
 _DUE = (

@@ -86,8 +86,8 @@ def _filters(session: Session, query: Query) -> list[_Filter]:
         filters.append(_Filter(Image.state == query.state))
     if query.first_day or query.last_day:
         days = (query.first_day or date.min, query.last_day or date.max)
-        span = Image.study_date.between(*(day.isoformat().replace("-", "") for day in days))
-        filters.append(_Filter(span, Image.study_date))
+        first, last = (day.isoformat().replace("-", "") for day in days)
+        filters.append(_Filter(Image.study_date.between(first, last), Image.study_date))
     if query.device:
         filters.append(_Filter(and_(devices.WATCHED, Image.device == query.device)))
     if query.finding:

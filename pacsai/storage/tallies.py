@@ -77,9 +77,9 @@ def count_outcome(session: Session | Connection, outcome: str, seconds: float) -
 def _periods(session: Session, hours: range) -> tuple[Period, list[Period]]:
     whole, each = _period(hours.start), [_period(hour) for hour in hours]
     query = select(Tally.hour, Tally.outcome, Tally.bucket, Tally.images, Tally.seconds)
-    for hour, *counts in session.execute(query.where(Tally.hour.between(hours[0], hours[-1]))):
-        whole.add(*counts)
-        each[hour - hours.start].add(*counts)
+    for row in session.execute(query.where(Tally.hour.between(hours[0], hours[-1]))):
+        for period in (whole, each[row.hour - hours.start]):
+            period.add(row.outcome, row.bucket, row.images, row.seconds)
     return whole, each
 
 

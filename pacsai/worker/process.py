@@ -66,7 +66,7 @@ def _embedded(_settings: Settings, store: Store, runner: Runner) -> None:
         rings.put(None)
 
     signal.signal(signal.SIGTERM, stop)
-    store.bells.on(Topic.JOBS, lambda: rings.empty() and rings.put(None))
+    store.bells.on(Topic.JOBS, lambda: rings.put(None) if rings.empty() else None)
     while not runner.stopping:
         runner.drain()
         with suppress(Empty):

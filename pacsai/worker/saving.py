@@ -102,8 +102,8 @@ def _scores(reading: Reading) -> dict[str, Any]:
 def save_previews(store: Store, image: Image, outcome: Outcome) -> None:
     """For the dashboard, which decodes no DICOM. The picture goes last, so whoever sees it sees all three."""
     pictures = {
-        LUNGS: outcome.reading and outcome.reading.lungs,
-        HEATMAP: outcome.reading and outcome.reading.heatmap,
+        LUNGS: outcome.reading.lungs if outcome.reading else None,
+        HEATMAP: outcome.reading.heatmap if outcome.reading else None,
         PREVIEW: outcome.picture,
     }
     for name, pixels in pictures.items():

@@ -50,13 +50,10 @@ def test_elements_are_those_that_pydicom_finds(name):
 
 
 def test_fields(tmp_path):
-    order = [item(PlacerOrderNumberImagingServiceRequest="P1")]
-    source = chest(
-        PatientName="Müller^Jörg", PatientSex="female", StudyTime="10:10:10", RequestAttributesSequence=order
-    )
+    source = chest(PatientName="Müller^Jörg", PatientSex="female", StudyTime="10:10:10")
     header = read_header(save(source, tmp_path / "a"))
     assert (header.patient_name, header.sex, header.study_time) == ("Müller^Jörg", "F", "101010")
-    assert (header.placer_order_number, header.station, header.rows) == ("P1", "THORAVISION", 512)
+    assert (header.station, header.rows) == ("THORAVISION", 512)
     assert header.has_pixels and not header.own_result
     assert "Müller" not in repr(header)
 

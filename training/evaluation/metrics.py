@@ -87,4 +87,4 @@ def calibration_error(truth: Array, scores: Array, bins: int = 10) -> float:
 
 
 def dice(found: Array, truth: Array) -> float:
-    return 2 * np.count_nonzero(found & truth) / max(1, np.count_nonzero(found) + np.count_nonzero(truth))
+    return 2 * int(np.sum(found & truth)) / max(1, int(found.sum() + truth.sum()))

@@ -13,10 +13,13 @@ Tensors = dict[str, Tensor]
 
 
 class Network(nn.Module):
-    """Takes `(batch, 1, size, size)` and returns named tensors."""
+    """Built from a recipe. Takes `(batch, 1, size, size)` and returns named tensors."""
 
     #: The outputs that serving reads. Export drops the rest.
     served: tuple[str, ...]
+
+    def __init__(self, recipe: Recipe) -> None:
+        super().__init__()
 
 
 def feature_backbone(recipe: Recipe, stages: Sequence[int]) -> Any:

@@ -24,7 +24,7 @@ class GlobalClassifier(Classifier):
     """Classifies each place and then averages, which equals pooling first and yields the activation map."""
 
     def __init__(self, recipe: Recipe) -> None:
-        super().__init__()
+        super().__init__(recipe)
         self.factorised = recipe.factorised
         self.backbone = feature_backbone(recipe, [-2, -1] if recipe.opacity_weight else [-1])
         channels = self.backbone.feature_info.channels()

@@ -13,7 +13,7 @@ class LungFPN(Network):
     served = ("lungs",)
 
     def __init__(self, recipe: Recipe) -> None:
-        super().__init__()
+        super().__init__(recipe)
         self.fpn = smp.FPN(
             f"tu-{recipe.backbone}",
             encoder_weights=recipe.pretrained or None,

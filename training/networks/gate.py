@@ -11,7 +11,7 @@ class Gate(Network):
     served = ("view", "turns", "mirrored", "inverted")
 
     def __init__(self, recipe: Recipe) -> None:
-        super().__init__()
+        super().__init__(recipe)
         self.backbone = feature_backbone(recipe, [-1])
         self.head = nn.Sequential(
             nn.Dropout(0.2), nn.Linear(self.backbone.feature_info.channels()[0], len(View) + 6)

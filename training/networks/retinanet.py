@@ -22,7 +22,7 @@ class RetinaNet(Network):
     anchors: Tensor
 
     def __init__(self, recipe: Recipe) -> None:
-        super().__init__()
+        super().__init__(recipe)
         self.backbone = feature_backbone(recipe, [-2, -1])
         self.pyramid = FeaturePyramidNetwork(self.backbone.feature_info.channels(), recipe.channels)
         sides = tuple(tuple(round(side * recipe.size) for side in level) for level in ANCHOR_SIDES)

@@ -45,7 +45,7 @@ class WideNet(Classifier):
     served = ("logits", "evidence")
 
     def __init__(self, recipe: Recipe) -> None:
-        super().__init__()
+        super().__init__(recipe)
         self.side = (recipe.size - 5) // 2 + 1
         self.convolutions = nn.Sequential(
             nn.Conv2d(3, 128, 3), nn.ReLU(), nn.Conv2d(128, 256, 3, 2), nn.ReLU()

@@ -1,7 +1,6 @@
 """What the training loop needs to know about one kind of network."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -24,7 +23,7 @@ Sample = dict[str, Any]
 class Task(ABC):
     recipe: Recipe
     data: Data
-    network: ClassVar[Callable[[Recipe], Network]]
+    network: ClassVar[type[Network]]
 
     @abstractmethod
     def rows(self, split: str) -> list[Row]: ...

@@ -3,6 +3,7 @@
 import math
 from dataclasses import astuple, replace
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -30,7 +31,7 @@ LEAST_OPAQUE_PLACES = 16
 
 
 class GlobalTask(Task):
-    network: type[Classifier] = GlobalClassifier  # type: ignore[misc]
+    network: ClassVar[type[Classifier]] = GlobalClassifier
 
     def rows(self, split: str) -> list[Row]:
         rows = self.data.rows(FINDINGS, split, self.recipe)
@@ -67,7 +68,7 @@ class GlobalTask(Task):
         if recipe.factorised and row.covid19 and row.pneumonia == 0:
             # Nothing but the source could give these away as COVID-19.
             truth |= {Label.COVID19: None, Label.CONTROL: None}
-        sample = {
+        sample: Sample = {
             "input": classifier_input(crop, recipe.size, recipe.normalisation, recipe.framing),
             "truth": np.array([math.nan if value is None else value for value in truth.values()], np.float32),
         }

@@ -80,8 +80,8 @@ class GateTask(Task):
             "input": whole_input(picture, frame, self.recipe.size),
             "view": VIEWS.index(view),
             "turns": pose.quarter_turns,
-            "mirrored": np.float32([pose.mirrored]),
-            "inverted": np.float32([inverted]),
+            "mirrored": np.array([pose.mirrored], np.float32),
+            "inverted": np.array([inverted], np.float32),
         }
 
     def loss(self, outputs: Tensors, batch: Tensors) -> Tensor:

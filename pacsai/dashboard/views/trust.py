@@ -33,8 +33,12 @@ def agreement() -> str:
         for label in wording.SHOWN:
             if bundle and (cases := list(map(Case._make, feedback.cases(db, label, bundle.digest)))):
                 own = thresholds_of(bundle.digest).get(label)
-                thresholds = {*USUAL_THRESHOLDS, tried, own and own.present_from} - {None}
-                findings[label] = (Agreement.of(cases), own, at_thresholds(cases, sorted(thresholds)))
+                thresholds = {*USUAL_THRESHOLDS, tried, own.present_from if own else None}
+                findings[label] = (
+                    Agreement.of(cases),
+                    own,
+                    at_thresholds(cases, sorted(each for each in thresholds if each is not None)),
+                )
     return render_template(
         "agreement.html",
         installed=installed,

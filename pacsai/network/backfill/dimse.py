@@ -78,7 +78,8 @@ class _DimseArchive(Archive):
         return self._association
 
     def _find(self, identifier: Dataset, keys: Iterable[str], at_most: int | None = None) -> list[Record]:
-        association, records, final = self._connected, [], Dataset()
+        association, final = self._connected, Dataset()
+        records: list[Record] = []
         for final, match in association.send_c_find(identifier, Find):  # noqa: B007
             if match is not None and len(records) != at_most:
                 records.append({key: text(match, key) for key in keys})
@@ -156,7 +157,8 @@ def _identifier(level: str, returned: Iterable[str] = (), **matched: str) -> Dat
     identifier.QueryRetrieveLevel = level
     if not all(value.isascii() for value in matched.values()):
         identifier.SpecificCharacterSet = "ISO_IR 192"
-    identifier.update(dict.fromkeys(returned, "") | matched)
+    for keyword, value in (dict.fromkeys(returned, "") | matched).items():
+        setattr(identifier, keyword, value)
     return identifier
 
 

@@ -20,7 +20,7 @@ DICOM_JSON = "application/dicom+json"
 #: The parts of a URL's path, and the columns they name.
 _PATH = {"study": "study_instance_uid", "series": "series_instance_uid", "instance": "sop_instance_uid"}
 
-Found = Row[Any]
+Found = Row[*tuple[Any, ...]]
 
 
 def path_matches(uids: dict[str, str]) -> list[Match]:

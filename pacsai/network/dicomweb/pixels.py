@@ -12,7 +12,7 @@ import cv2
 import numpy as np
 import pydicom
 from pydicom.pixels import apply_color_lut, convert_color_space
-from pydicom.uid import ExplicitVRBigEndian, ExplicitVRLittleEndian
+from pydicom.uid import UID, ExplicitVRBigEndian, ExplicitVRLittleEndian
 
 from pacsai.config.rules import MAX_INFLATED_BYTES, MAX_PIXELS
 from pacsai.errors import Refusal, Unreadable
@@ -54,8 +54,8 @@ def explicit_little_endian(path: Path) -> bytes:
         if layout.samples == 3:
             dataset.PhotometricInterpretation = "YBR_FULL" if _is_ybr(layout) else "RGB"
     dataset.file_meta.TransferSyntaxUID = ExplicitVRLittleEndian
-    dataset.file_meta.MediaStorageSOPClassUID = header.sop_class_uid
-    dataset.file_meta.MediaStorageSOPInstanceUID = header.sop_instance_uid
+    dataset.file_meta.MediaStorageSOPClassUID = UID(header.sop_class_uid)
+    dataset.file_meta.MediaStorageSOPInstanceUID = UID(header.sop_instance_uid)
     converted = io.BytesIO()
     pydicom.dcmwrite(converted, dataset, enforce_file_format=True)
     return converted.getvalue()

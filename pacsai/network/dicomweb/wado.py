@@ -192,7 +192,7 @@ def _compressed_frame(path: Path, header: Header, index: int) -> bytes:
     with path.open("rb") as file:
         file.seek(header.pixels_at[1])
         try:
-            return get_frame(file, index, number_of_frames=header.frames)  # type: ignore[arg-type]
+            return get_frame(file, index, number_of_frames=header.frames)
         except (ValueError, struct.error):
             raise malformed() from None
 

@@ -7,12 +7,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from http.client import responses
-from importlib.metadata import version
 from typing import Any
 
 import urllib3
 from urllib3.exceptions import HTTPError, NewConnectionError, ProtocolError, ReadTimeoutError, SSLError
 
+from pacsai import __version__
 from pacsai.config.destinations import Destination
 from pacsai.config.tls import ClientTls
 from pacsai.network.senders.base import MAX_REPLY_BYTES, Content, Deferred, Refused, Sender, Unreachable
@@ -63,7 +63,7 @@ class HttpClient:
 
     @cached_property
     def _headers(self) -> dict[str, str]:
-        headers = {"User-Agent": f"pacsai/{version('pacsai')}"}
+        headers = {"User-Agent": f"pacsai/{__version__}"}
         if self.destination.token:
             headers["Authorization"] = f"Bearer {self.destination.token.get_secret_value()}"
         elif self.destination.password is not None:
