@@ -204,6 +204,10 @@ class _Checkpoint(threading.Event):
         super().set()
         self._upper_layer._announce()
 
+    def clear(self) -> None:
+        super().clear()
+        self._upper_layer._announce()
+
     def wait(self, timeout: float | None = None) -> bool:
         with self._upper_layer.news:
             while not self._upper_layer.news.wait_for(self._may_pass, _TIMER_CHECK_SECONDS):
@@ -212,4 +216,6 @@ class _Checkpoint(threading.Event):
 
     def _may_pass(self) -> bool:
         layer = self._upper_layer
+        # The thread that serves an N-EVENT-REPORT unsets this, and the next request would wait for it for ever.
+        layer.assoc._is_paused = True
         return self.is_set() and (layer.has_news() or layer.idle_timer_expired())

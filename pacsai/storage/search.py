@@ -50,12 +50,13 @@ class _Filter:
 def find(session: Session, query: Query, cursor: int | None = None) -> Page:
     walked, *others = _filters(session, query) or [_Filter(true())]
     keys = [Image.id] if walked.column is None else [walked.column, Image.id]
-    walk = select(*keys).where(walked.condition)
+    walk = select(*keys)
     if cursor is not None:
         last = session.execute(select(*keys).where(Image.id == cursor)).first() or ("", cursor)[-len(keys) :]
         here, there = tuple_(*keys), tuple_(*last)
         walk = walk.where(here > there if walked.ascending else here < there)
-    walk = walk.order_by(*_ordered(keys, walked))
+    # The cursor comes first, because SQLite seeks to the first of two bounds on one column.
+    walk = walk.where(walked.condition).order_by(*_ordered(keys, walked))
 
     wanted = and_(true(), *(other.condition for other in others)).label("wanted")
     reached = walk.add_columns(wanted).limit(REACH if others else PAGE + 1).subquery()

@@ -19,7 +19,7 @@ from tests.node import running_node
 from tests.peers import wait_until
 
 PATIENCE_MS = 120_000
-MARKUP = "<img src=x onerror=alert(1)>"
+MARKUP = "<b>Bold</b><script>alert(1)</script>"
 
 expect.set_options(timeout=PATIENCE_MS)
 

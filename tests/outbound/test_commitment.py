@@ -58,6 +58,8 @@ def test_a_report_may_come_on_the_association_that_asked(store, receiver, delive
     deliver(store, **pacs)
     assert wait_until(lambda: waiting)[0]()[0].Status == 0x0000
     assert all(each.committed_at for each in wait_for_deliveries(store, 4))
+    finish(store, pacs)
+    assert len(receiver.wait_for(8)) == 8 and receiver.associations == 1
 
 
 def test_a_destination_that_offers_no_commitment_still_gets_results(store, receiver, deliver):
