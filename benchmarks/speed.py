@@ -18,7 +18,7 @@ from rich.table import Table
 
 from benchmarks import inbound
 from benchmarks.imaging import SYNTAXES, stages
-from benchmarks.trips import new_image, site
+from benchmarks.trips import Site, new_image, round_trips, site
 from pacsai.config.kinds import DEFAULT_KINDS
 from pacsai.inference.analyser import Analyser
 from pacsai.inference.bundle import Bundle
@@ -69,30 +69,37 @@ def in_one_process(card: Scorecard, image: Path) -> Table:
     return table
 
 
+def latency(card: Scorecard, node: Site, fleet: Site, rounds: int) -> None:
+    doors = [(node, node.c_store), (node, node.stow), (fleet, fleet.c_store)]
+    plain, stow, celery = round_trips(doors, rounds)
+    card.time("C-STORE until four results are at the PACS", plain, 1 / 4)
+    card.beside("  by STOW-RS", stow, plain)
+    card.beside("  through Celery", celery, plain)
+    for name in ("JPEG Lossless", "JPEG-LS", "JPEG 2000"):
+        megabytes = len(new_image(SYNTAXES[name]).PixelData) / 1e6
+        (seconds,) = round_trips([(node, partial(node.c_store, syntax=SYNTAXES[name]))], rounds)
+        card.time(f"  from {name} ({megabytes:.1f} MB)", seconds, 1 / 2.5)
+    for size in ((256, 256), (7000, 6000)):
+        (seconds,) = round_trips([(node, partial(node.c_store, size=size))], 5)
+        card.time(f"  at {size[1]}×{size[0]}", seconds)
+
+
+def under_load(card: Scorecard, node: Site) -> None:
+    send, before = node.c_store(SUSTAINED_IMAGES), node.processor_seconds()
+    rate = SUSTAINED_IMAGES / node.seconds_until_delivered(send, SUSTAINED_IMAGES)
+    card.add("Sustained", f"{rate:.1f} a second", f"{rate * card.r:.1f} per R", "5", rate * card.r >= 5)
+    for name, spent, earlier in zip(("serve", "the worker"), node.processor_seconds(), before, strict=True):
+        card.time(f"  processor time of {name} for each", (spent - earlier) / SUSTAINED_IMAGES)
+    memory, idle = node.peak_bytes / 1e6, node.idle_share()
+    card.add("Peak memory of the embedded node", f"{memory:.0f} MB", "", "1 GB", memory <= 1000)
+    card.add("Idle", f"{idle:.1%} of a core", "", "2%", idle <= 0.02)
+
+
 def through_the_node(card: Scorecard, directory: Path, rounds: int) -> None:
     with Orthanc(directory / "orthanc") as pacs, site(directory / "embedded", pacs.address) as node:
-        plain = node.round_trip(node.c_store, rounds)
-        card.time("C-STORE until four results are at the PACS", plain, 1 / 4)
-        card.beside("  by STOW-RS", node.round_trip(node.stow, rounds), plain)
         with site(directory / "celery", pacs.address, celery=True) as fleet:
-            card.beside("  through Celery", fleet.round_trip(fleet.c_store, rounds), plain)
-        for name in ("JPEG Lossless", "JPEG-LS", "JPEG 2000"):
-            megabytes = len(new_image(SYNTAXES[name]).PixelData) / 1e6
-            seconds = node.round_trip(partial(node.c_store, syntax=SYNTAXES[name]), rounds)
-            card.time(f"  from {name} ({megabytes:.1f} MB)", seconds, 1 / 2.5)
-
-        send, before = node.c_store(SUSTAINED_IMAGES), node.processor_seconds()
-        rate = SUSTAINED_IMAGES / node.seconds_until_delivered(send, SUSTAINED_IMAGES)
-        card.add("Sustained", f"{rate:.1f} a second", f"{rate * card.r:.1f} per R", "5", rate * card.r >= 5)
-        card.time(
-            "  the node's processor time for each", (node.processor_seconds() - before) / SUSTAINED_IMAGES
-        )
-        memory, idle = node.peak_bytes / 1e6, node.idle_share()
-        card.add("Peak memory of the embedded node", f"{memory:.0f} MB", "", "1 GB", memory <= 1000)
-        card.add("Idle", f"{idle:.1%} of a core", "", "2%", idle <= 0.02)
-        for size in ((256, 256), (7000, 6000)):
-            seconds = node.round_trip(partial(node.c_store, size=size), 5)
-            card.time(f"C-STORE round trip at {size[1]}×{size[0]}", seconds)
+            latency(card, node, fleet, rounds)
+        under_load(card, node)
 
 
 def intake(card: Scorecard, directory: Path) -> None:

@@ -81,19 +81,22 @@ class Site:
             file.unlink()
         return (max(each.delivered_at for each in self.node.rows(Delivery)) - start).total_seconds()
 
-    def round_trip(self, prepare: Callable[[], Callable[[], None]], rounds: int) -> float:
-        return median(self.seconds_until_delivered(prepare()) for _ in range(rounds))
-
     def processes(self) -> list[psutil.Process]:
         return [psutil.Process(self.node.process.pid), *self.node.children()]
 
-    def processor_seconds(self) -> float:
-        return sum(sum(each.cpu_times()[:2]) for each in self.processes())
+    def processor_seconds(self) -> list[float]:
+        return [sum(each.cpu_times()[:2]) for each in self.processes()]
 
     def idle_share(self, seconds: float = 20) -> float:
-        before = self.processor_seconds()
+        before = sum(self.processor_seconds())
         time.sleep(seconds)
-        return (self.processor_seconds() - before) / seconds
+        return (sum(self.processor_seconds()) - before) / seconds
+
+
+def round_trips(cases: list[tuple[Site, Callable[[], Callable[[], None]]]], rounds: int) -> list[float]:
+    """The median seconds of each. Taking turns, they all meet the same noise from the disk."""
+    times = [[site.seconds_until_delivered(prepare()) for site, prepare in cases] for _ in range(rounds)]
+    return [median(each) for each in zip(*times, strict=True)]
 
 
 @contextmanager
