@@ -7,7 +7,8 @@ from pacsai.config.settings import Settings
 from pacsai.storage.store import Store
 from tests.peers import Postgres
 
-pytest_plugins = []
+# Tests run side by side, and torch's threads crawl when they must share their cores.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis_settings.load_profile("seeded")

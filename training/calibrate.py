@@ -1,5 +1,7 @@
 """Fits a bundle's calibration, thresholds and novelty scale. Never reads the test split."""
 
+import logging
+
 import numpy as np
 from sklearn.covariance import EmpiricalCovariance
 from sklearn.linear_model import LogisticRegression
@@ -15,6 +17,8 @@ from pacsai.training.evaluation.examine import examine, opacity_in_lungs
 from pacsai.training.evaluation.metrics import Array, dice, g_mean_threshold
 from pacsai.training.tables import Row
 
+log = logging.getLogger(__name__)
+
 #: False alarms are costly, so "present" starts where this share of the negatives lies below.
 SPECIFICITY = {Label.PNEUMONIA: 0.96, Label.COVID19: 0.99}
 #: "Absent" ends where this share of the positives lies above.
@@ -23,7 +27,12 @@ LEAST_OF_EACH_CLASS = 10
 LEAST_OPACITY_DICE = 0.75
 
 
-def calibrate(bundle: Bundle, data: Data) -> Manifest:
+class TooFewCases(PacsaiError):
+    pass
+
+
+def calibrate(bundle: Bundle, data: Data, earlier: Manifest | None = None) -> Manifest:
+    """`earlier` has the same classifiers, and keeps its say wherever `data` has too few cases."""
     analyser = Analyser(bundle)
     rows, logits, descriptions = [], [], []
     for row, result in examine(analyser, data.rows(FINDINGS, "validation"), "Calibrating"):
@@ -31,28 +40,39 @@ def calibrate(bundle: Bundle, data: Data) -> Manifest:
             rows.append(row)
             logits.append(mean_logits(result.opinions))
             descriptions.append(novelty.describe(result.opinions[0].crop))
-    fitted = [
-        label for label in SPECIFICITY if any(label in member.labels for member in bundle.manifest.members)
-    ]
-    calibration = {label: _platt(*_known(rows, logits, label)) for label in fitted}
+    calibration, thresholds = {}, {}
+    for label in SPECIFICITY:
+        if any(label in member.labels for member in bundle.manifest.members):
+            try:
+                calibration[label] = _platt(*_known(rows, logits, label))
+            except TooFewCases as shortage:
+                if not (earlier and earlier.calibration):
+                    raise
+                log.warning("%s Its calibration and thresholds stay as they were.", shortage)
+                calibration[label], thresholds[label] = earlier.calibration[label], earlier.thresholds[label]
+    fitted = [label for label in calibration if label not in thresholds]
+    if not fitted:
+        raise TooFewCases(f"{data.location} has too few validation cases to calibrate anything.")
     manifest = bundle.manifest.model_copy(update={"calibration": calibration})
     scores = [probabilities(each, manifest) for each in logits]
-    thresholds = {label: _thresholds(*_known(rows, scores, label), label) for label in fitted}
+    thresholds |= {label: _thresholds(*_known(rows, scores, label), label) for label in fitted}
     if pneumonia := thresholds.get(Label.PNEUMONIA):
         thresholds[Label.CONTROL] = Thresholds(
-            present_from=1 - pneumonia.absent_below,
-            absent_below=1 - pneumonia.present_from,
-            g_mean=g_mean_threshold(*_known(rows, scores, Label.CONTROL)),
+            present_from=round(1 - pneumonia.absent_below, 2),
+            absent_below=round(1 - pneumonia.present_from, 2),
+            g_mean=1 - pneumonia.g_mean,
         )
+    outlined = [row for row in data.rows(LUNGS, "validation") if row.infection_mask]
+    opaque_from = earlier.opaque_from if earlier and not outlined else _opaque_from(analyser, outlined)
     fits = {"thresholds": thresholds, "appearance": _appearance(np.array(descriptions))}
-    return manifest.model_copy(update=fits | {"opaque_from": _opaque_from(analyser, data)})
+    return manifest.model_copy(update=fits | {"opaque_from": opaque_from})
 
 
 def _known(rows: list[Row], values: list[dict[Label, float]], label: Label) -> tuple[Array, Array]:
     pairs = [(row.truth(label), value[label]) for row, value in zip(rows, values, strict=True)]
     truth, known = np.array([pair for pair in pairs if pair[0] is not None]).reshape(-1, 2).T
     if min(truth.sum(), (1 - truth).sum()) < LEAST_OF_EACH_CLASS:
-        raise PacsaiError(
+        raise TooFewCases(
             f"Calibration needs at least {LEAST_OF_EACH_CLASS} analysable validation images with {label} and as "
             f"many without. There are {truth.sum():.0f} and {(1 - truth).sum():.0f}."
         )
@@ -85,10 +105,9 @@ def _appearance(descriptions: Array) -> Appearance:
     )
 
 
-def _opaque_from(analyser: Analyser, data: Data) -> float | None:
+def _opaque_from(analyser: Analyser, outlined: list[Row]) -> float | None:
     """The level that best matches the infection masks, or None if even that is not good enough to report."""
     levels, overlaps = np.arange(0.2, 0.75, 0.05), []
-    outlined = [row for row in data.rows(LUNGS, "validation") if row.infection_mask]
     for row, result in examine(analyser, outlined, "Fitting opacity"):
         if (
             row.infection_mask

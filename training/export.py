@@ -54,6 +54,7 @@ def export(
                 member = _write_network(run, rank, data, draft, f"{kind}-{taken + 1}" if taken else kind)
                 assert isinstance(member, Member)
                 members.append(member)
+        earlier = None if members else data.bundle.manifest
         if len(parts) < len(STAGES) or not members:
             base = data.bundle
             borrowed = {stage: getattr(base.manifest, stage) for stage in STAGES if stage not in parts}
@@ -66,7 +67,7 @@ def export(
             )
         manifest = Manifest(name=name, version=version, members=members, **parts)
         write_manifest(manifest, draft)
-        write_manifest(calibrate(Bundle.open(draft), data), draft)
+        write_manifest(calibrate(Bundle.open(draft), data, earlier), draft)
         out.mkdir(parents=True, exist_ok=True)
         for file in draft.iterdir():
             shutil.copyfile(file, out / file.name)

@@ -3,7 +3,9 @@
 import csv
 import io
 import re
+import unicodedata
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -77,7 +79,7 @@ def read_table(path: Path) -> list[Row]:
 def check_splits(rows: list[Row]) -> None:
     first: dict[str, Row] = {}
     for row in rows:
-        earlier = first.setdefault(row.patient.casefold(), row)
+        earlier = first.setdefault(row.patient, row)
         if earlier.split != row.split:
             raise PacsaiError(
                 f"{row.place}: this patient is in {row.split} here and in {earlier.split} at {earlier.place}. "
@@ -123,23 +125,29 @@ def _row(cells: dict[str, str], folder: Path, place: str) -> Row:
             raise PacsaiError(f"{place}: the {column} file {path} does not exist.")
         return path
 
+    def word(column: str) -> str:
+        """One spelling, so that a patient cannot hide in two splits behind case or composed accents."""
+        return unicodedata.normalize("NFKC", cells.get(column, "")).casefold().strip("\0")
+
     def truth(column: str) -> int | None:
-        value = re.sub(r"[.,]0+$", "", cells.get(column, "").casefold())
+        value = word(column)
+        with suppress(ValueError):
+            value = f"{float(value.replace(',', '.')):g}"
         if value not in TRUTHS:
             raise PacsaiError(f"{place}: {column} is {cells[column]!r}. Use 1, 0, or a blank for unknown.")
         return TRUTHS[value]
 
     if empty := [column for column in REQUIRED if not cells[column]]:
         raise PacsaiError(f"{place}: {empty[0]} is empty.")
-    if cells["split"].casefold() not in SPLITS:
+    if word("split") not in SPLITS:
         raise PacsaiError(f"{place}: split is {cells['split']!r}. Use train, validation or test.")
     image = file("image")
     assert image
     return Row(
         image=image,
-        split=SPLITS[cells["split"].casefold()],
-        patient=cells["patient"],
-        source=cells.get("source", "").casefold() or "unnamed",
+        split=SPLITS[word("split")],
+        patient=word("patient"),
+        source=word("source") or "unnamed",
         pneumonia=truth("pneumonia"),
         covid19=truth("covid19"),
         lung_mask=file("lung_mask"),

@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from typer.testing import CliRunner
@@ -66,6 +67,17 @@ def test_recalibrating_keeps_the_weights_and_changes_the_identity(work):
     shipped, recalibrated = Bundle.open(), Bundle.open(work / "recalibrated")
     assert recalibrated.manifest.networks == shipped.manifest.networks
     assert recalibrated.manifest.calibration != shipped.manifest.calibration
+
+
+def test_a_site_with_no_covid_cases_recalibrates_pneumonia_alone(site, tmp_path):
+    table = pd.read_csv(site / "findings.csv").assign(covid19=0)
+    table.assign(image=f"{site}/" + table.image).to_csv(tmp_path / "site.csv", index=False)
+    pacsai("export", "--data", tmp_path / "site.csv", "--out", tmp_path / "mine")
+    shipped, mine = Bundle.open().manifest, Bundle.open(tmp_path / "mine").manifest
+    assert mine.calibration[Label.PNEUMONIA] != shipped.calibration[Label.PNEUMONIA]
+    assert mine.calibration[Label.COVID19] == shipped.calibration[Label.COVID19]
+    assert mine.thresholds[Label.COVID19] == shipped.thresholds[Label.COVID19]
+    assert mine.opaque_from == shipped.opaque_from
 
 
 def test_the_report_breaks_figures_down_by_source(work):

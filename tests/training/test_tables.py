@@ -33,6 +33,8 @@ def read(tmp_path):
         HEADER + "in/a.png,train,007,0,0\nin/b.png,validation,8,,1\nin/c.png,test,9,0,\n",
         "\ufeffImage;Split;Patient;Pneumonia;COVID-19;;\r\nin\\a.png;Train;007;0,0;FALSE;;\r\n;;;;;;\r\n"
         "in\\b.png;val;8;N/A;yes\r\nin\\c.png;TEST;9;no",
+        HEADER
+        + "in/a.png,ｔｒａｉｎ,００７,0E+00,０\nin/b.png,validation,8\0,,1.00E+00\nin/c.png,test,9,0,\n",
         'Export of chests, 2026\n\ncovid19\t"patient "\timage\tsplit\tpneumonia\n0.0\t007\t in/a.png \ttrain\t0\n'
         "1.0\t8\tin/b.png\tvalidation\tNaN\n\t9\tin/c.png\ttest\t0\n",
     ],
