@@ -34,9 +34,11 @@ def celery_app(settings: Settings, store: Store) -> Celery:
         # Named after the spool, so that two nodes can share a Redis.
         task_default_queue=f"pacsai-{store.spool.identity[:12]}",
         task_ignore_result=True,
-        # With these two, a busy worker leaves the next message for an idle one.
-        task_acks_late=True,
-        worker_prefetch_multiplier=1,
+        # No limit: under one, an acknowledgement that Redis misses holds its slot for ever, and the worker
+        # goes deaf. A solo worker fetches nothing while it is busy in any case.
+        worker_prefetch_multiplier=0,
+        # It touches none of our tasks, but Celery warns at each lost connection until it is set.
+        worker_cancel_long_running_tasks_on_connection_loss=True,
         worker_enable_remote_control=False,
         task_publish_retry=False,
         broker_connection_retry_on_startup=True,

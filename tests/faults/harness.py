@@ -201,6 +201,9 @@ class Run:
             "not_analysed": sum(image.state is not State.ANALYZED for image in images),
             "extra_rows": len(images) - self.images,
             "stray_files": len(stray),
+            "stuck_workers": sum(
+                log.read_text().count("no progress") for log in self.directory.glob("*.log")
+            ),
             "images": self.images,
             "faults": dict(self.faults),
             "jobs_tried_again": sum(image.attempts > 1 for image in images),
@@ -210,7 +213,15 @@ class Run:
         }
 
 
-MUST_BE_ZERO = ("lost", "duplicated", "wrong_patient", "not_analysed", "extra_rows", "stray_files")
+MUST_BE_ZERO = (
+    "lost",
+    "duplicated",
+    "wrong_patient",
+    "not_analysed",
+    "extra_rows",
+    "stray_files",
+    "stuck_workers",
+)
 
 
 def _kill(processes):
