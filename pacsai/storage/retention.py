@@ -53,8 +53,13 @@ def apply(store: Store, policy: RetentionSettings, stopping: Callable[[], bool] 
     return purged
 
 
+def shortfall(store: Store, policy: RetentionSettings) -> int:
+    """The bytes by which the disk has less free than it should."""
+    return (policy.keep_free_mb << 20) - shutil.disk_usage(store.spool.root).free
+
+
 def _excess_bytes(store: Store, policy: RetentionSettings) -> float:
-    excess: float = (policy.keep_free_mb << 20) - shutil.disk_usage(store.spool.root).free
+    excess: float = shortfall(store, policy)
     if policy.max_gb is not None:
         with store.db.read() as session:
             sources = session.scalar(select(func.sum(Image.size)).where(_HAS_FILES))

@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 
 #: A silent worker stays on the dashboard this long.
 REMEMBERED = timedelta(minutes=10)
+ROUND_SECONDS = 30
 
 
 class Sweeper(Chore):
@@ -66,11 +67,16 @@ def _died_here(worker: str) -> bool:
 
 class Housekeeper(Chore):
     def __init__(self, store: Store, policy: RetentionSettings) -> None:
-        super().__init__("housekeeper", 30)
+        super().__init__("housekeeper", 2)
         self._store = store
         self._policy = policy
+        self._next_round = 0.0
 
     def step(self) -> None:
+        """Looks at the disk often, since a burst can fill it between two rounds."""
+        if time.monotonic() < self._next_round and retention.shortfall(self._store, self._policy) <= 0:
+            return
+        self._next_round = time.monotonic() + ROUND_SECONDS
         retention.sweep(self._store)
         if purged := retention.apply(self._store, self._policy, self._stopping.is_set):
             log.info("Retention removed the files of %d image(s)", purged)
