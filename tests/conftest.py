@@ -5,7 +5,7 @@ from hypothesis import settings as hypothesis_settings
 
 from pacsai.config.settings import Settings
 from pacsai.storage.store import Store
-from tests.peers import Postgres
+from tests.peers import Postgres, certificates
 
 # Tests run side by side, and torch's threads crawl when they must share their cores.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
@@ -32,6 +32,16 @@ def store(settings):
 def postgres():
     with Postgres() as postgres:
         yield postgres
+
+
+@pytest.fixture(scope="session")
+def ours(tmp_path_factory):
+    return certificates(tmp_path_factory.mktemp("ours"))
+
+
+@pytest.fixture(scope="session")
+def strangers(tmp_path_factory):
+    return certificates(tmp_path_factory.mktemp("strangers"))
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])

@@ -9,7 +9,12 @@ from pacsai.training.recipe import Augmentation
 
 
 def augment(
-    picture: Grey, masks: list[Grey], kind: Augmentation, rng: Generator, flip: bool = True
+    picture: Grey,
+    masks: list[Grey],
+    kind: Augmentation,
+    rng: Generator,
+    flip: bool = True,
+    restyled: float = 1.0,
 ) -> list[Grey]:
     """Returns the changed picture, then its masks, moved alike."""
     planes = [picture, *masks]
@@ -22,7 +27,7 @@ def augment(
         return [np.asarray(cv2.convertScaleAbs(planes[0], alpha=rng.uniform(0.9, 1.1))), *planes[1:]]
     if rng.random() < 0.8:
         planes = _warp(planes, rng.normal(0, 5), rng.normal(0, 0.04))
-    return [restyle(planes[0], rng), *planes[1:]]
+    return [restyle(planes[0], rng), *planes[1:]] if rng.random() < restyled else planes
 
 
 def _warp(planes: list[Grey], degrees: float, shear: float) -> list[Grey]:

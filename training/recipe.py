@@ -7,7 +7,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, NonNegativeInt, PositiveFloat, PositiveInt, ValidationError
 
 from pacsai.errors import PacsaiError
-from pacsai.inference.bundle import Framing, Normalisation
+from pacsai.inference.bundle import Framing, Normalisation, Probability
 
 BUILT_IN = Path(__file__).with_name("recipes")
 
@@ -43,6 +43,8 @@ class Recipe(BaseModel):
     keep_best: PositiveInt = 1
     precision: Literal["fp32", "bf16"] = "fp32"
     augmentation: Augmentation = "strong"
+    #: The share of pictures whose look the strong augmentation changes. The rest are only moved.
+    restyled: Probability = 1.0
     #: Sources left out of every table.
     without: tuple[str, ...] = ()
     #: Keeps only rows that hold these values, where the table has the column.
@@ -52,6 +54,8 @@ class Recipe(BaseModel):
     normalisation: Normalisation = "lung"
     framing: Framing = "segmented"
     balance: Literal["none", "label", "source"] = "label"
+    #: How far "source" balancing goes. At 1 the smallest groups are drawn so often that they are learnt by heart.
+    source_balance: Probability = 0.45
     covid_weight: PositiveFloat = 1.0
     #: Models COVID-19 as pneumonia times COVID-19-given-pneumonia, and control as no pneumonia.
     factorised: bool = False

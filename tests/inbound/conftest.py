@@ -1,7 +1,7 @@
 import pytest
 
 from tests.inbound.doors import Doors
-from tests.peers import Orthanc, certificates
+from tests.peers import Orthanc
 
 VIEWER = "https://viewer.example.org"
 
@@ -21,13 +21,3 @@ def web(doors):
 def orthanc(tmp_path_factory):
     with Orthanc(tmp_path_factory.mktemp("orthanc")) as orthanc:
         yield orthanc
-
-
-@pytest.fixture(scope="package")
-def ours(tmp_path_factory):
-    return certificates(tmp_path_factory.mktemp("ours"))
-
-
-@pytest.fixture(scope="package")
-def strangers(tmp_path_factory):
-    return certificates(tmp_path_factory.mktemp("strangers"))

@@ -4,7 +4,7 @@ import pytest
 
 from pacsai.network import lane
 from pacsai.network.delivery import Courier
-from tests.peers import HttpReceiver, Orthanc, Receiver, certificates
+from tests.peers import HttpReceiver, Orthanc, Receiver
 
 
 @pytest.fixture(autouse=True)
@@ -52,13 +52,3 @@ def _orthanc(tmp_path_factory):
 def orthanc(_orthanc):
     _orthanc.clear()
     return _orthanc
-
-
-@pytest.fixture(scope="package")
-def ours(tmp_path_factory):
-    return certificates(tmp_path_factory.mktemp("ours"))
-
-
-@pytest.fixture(scope="package")
-def strangers(tmp_path_factory):
-    return certificates(tmp_path_factory.mktemp("strangers"))

@@ -47,8 +47,9 @@ class GlobalTask(Task):
         if self.recipe.balance == "label":
             return balancing_weights(rows, lambda row: "covid" if row.covid19 else bool(row.pneumonia))
         if self.recipe.balance == "source":
-            # Only partly, or the smallest groups would be learnt by heart.
-            return balancing_weights(rows, lambda row: (row.source, row.pneumonia, row.covid19), power=0.45)
+            return balancing_weights(
+                rows, lambda row: (row.source, row.pneumonia, row.covid19), self.recipe.source_balance
+            )
         return None
 
     def sample(self, row: Row, rng: Generator, training: bool) -> Sample:
@@ -57,7 +58,7 @@ class GlobalTask(Task):
         masks = [self.data.lungs(row.image)]
         if row.infection_mask:
             masks.append(load_mask(row.infection_mask, picture.shape))
-        picture, lungs, *infection = augment(picture, masks, kind, rng)
+        picture, lungs, *infection = augment(picture, masks, kind, rng, restyled=recipe.restyled)
         if kind == "strong":
             lungs = roughen(lungs, rng)
         box = crop_box(lungs, recipe.framing)

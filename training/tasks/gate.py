@@ -68,7 +68,14 @@ class GateTask(Task):
             ]
         if training:
             side = self.recipe.size * 3 // 2
-            (picture,) = augment(resize(picture, side, side), [], self.recipe.augmentation, rng, flip=False)
+            (picture,) = augment(
+                resize(picture, side, side),
+                [],
+                self.recipe.augmentation,
+                rng,
+                flip=False,
+                restyled=self.recipe.restyled,
+            )
         # Most real pictures are the right way up, and those must be judged best.
         pose = Pose(int(rng.integers(4)) if rng.random() < 0.45 else 0, rng.random() < 0.35)
         inverted = rng.random() < 0.25

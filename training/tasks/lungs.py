@@ -31,7 +31,9 @@ class LungTask(Task):
         assert row.lung_mask
         picture = load_picture(row.image)
         kind = self.recipe.augmentation if training else "none"
-        planes = augment(picture, [load_mask(row.lung_mask, picture.shape)], kind, rng)
+        planes = augment(
+            picture, [load_mask(row.lung_mask, picture.shape)], kind, rng, restyled=self.recipe.restyled
+        )
         return reframe(planes, rng) if kind == "strong" and rng.random() < 0.3 else planes
 
 
