@@ -27,7 +27,8 @@ def augment(
         return [np.asarray(cv2.convertScaleAbs(planes[0], alpha=rng.uniform(0.9, 1.1))), *planes[1:]]
     if rng.random() < 0.8:
         planes = _warp(planes, rng.normal(0, 5), rng.normal(0, 0.04))
-    return [restyle(planes[0], rng), *planes[1:]] if rng.random() < restyled else planes
+    picture = _resolution(planes[0], rng) if rng.random() < 0.6 else planes[0]
+    return [restyle(picture, rng) if rng.random() < restyled else picture, *planes[1:]]
 
 
 def _warp(planes: list[Grey], degrees: float, shear: float) -> list[Grey]:
@@ -45,7 +46,6 @@ def restyle(picture: Grey, rng: Generator) -> Grey:
         (0.8, _tone_curve),
         (0.1, _annotation),
         (0.3, _noise),
-        (0.5, _resolution),
         (0.3, _compression),
     ):
         if rng.random() < chance:
@@ -106,7 +106,7 @@ def _noise(picture: Grey, rng: Generator) -> Grey:
 
 def _resolution(picture: Grey, rng: Generator) -> Grey:
     height, width = picture.shape
-    scale = min(1.0, rng.uniform(190, 320) / max(height, width))
+    scale = min(1.0, rng.uniform(180, 320) / max(height, width))
     return resize(resize(picture, max(1, round(width * scale)), max(1, round(height * scale))), width, height)
 
 
@@ -129,5 +129,5 @@ def reframe(planes: list[Grey], rng: Generator) -> list[Grey]:
 
 def roughen(mask: Grey, rng: Generator) -> Grey:
     """Moves a mask's edge by a few pixels, as another segmenter or resolution would."""
-    kernel = np.ones(rng.choice([1, 3, 5], 2), np.uint8)
+    kernel = np.ones(rng.choice([1, 3, 5, 7], 2), np.uint8)
     return np.asarray((cv2.dilate if rng.random() < 0.6 else cv2.erode)(mask, kernel), np.uint8)

@@ -13,7 +13,7 @@ import numpy as np
 
 from pacsai.errors import PacsaiError, Refusal
 from pacsai.inference.bundle import Bundle
-from pacsai.inference.geometry import Grey, resize, shrink_to
+from pacsai.inference.geometry import Grey, resize, scaled_to
 from pacsai.inference.lungs import LungFinder
 from pacsai.inference.preprocess import WORKING_SIDE, content_box
 from pacsai.inference.runtime import load
@@ -86,12 +86,12 @@ class Data:
         return mask
 
 
-@lru_cache(maxsize=16_000)
+@lru_cache(maxsize=12_000)
 def load_picture(path: Path) -> Grey:
     """A PNG, JPEG or DICOM file at the size that serving works at."""
     if not cv2.haveImageReader(str(path)):
         try:
-            return shrink_to(read_picture(path), WORKING_SIDE)
+            return scaled_to(read_picture(path), WORKING_SIDE)
         except Refusal as refusal:
             raise PacsaiError(f"{path}: {refusal}") from None
     pixels = cv2.imread(str(path), cv2.IMREAD_GRAYSCALE | cv2.IMREAD_ANYDEPTH)
@@ -100,7 +100,7 @@ def load_picture(path: Path) -> Grey:
     if pixels.dtype != np.uint8:
         # A 16-bit PNG often uses only 10 or 12 of its bits.
         pixels = cv2.normalize(pixels, pixels, 0, 255, cv2.NORM_MINMAX)
-    return shrink_to(np.asarray(pixels, np.uint8), WORKING_SIDE)
+    return scaled_to(np.asarray(pixels, np.uint8), WORKING_SIDE)
 
 
 def load_mask(path: Path, shape: tuple[int, ...]) -> Grey:

@@ -90,7 +90,7 @@ def _write_network(run: Run, rank: int, data: Data, folder: Path, name: str) -> 
     file = NetworkFile(
         file=f"{name}.onnx",
         sha256=hashlib.sha256(graph).hexdigest(),
-        architecture=architecture(network, recipe),
+        architecture=architecture(network),
         size=recipe.size,
         known_answer=KnownAnswer(stored=stored, derived=derived),
     )

@@ -60,17 +60,13 @@ def to_onnx(network: Network, size: int) -> onnx.ModelProto:
 def quantise(network: Network, size: int, examples: Sequence[NetworkInput]) -> bytes:
     """Runs the backbone in int8 where that is safe, and stores all other large weights as int8.
 
-    Depthwise backbones such as MobileNet lose accuracy with int8 activations and gain little speed.
+    Depthwise backbones such as MobileNet lose accuracy with int8 activations and gain little speed. A frozen
+    first stage stays in floats too: rounding there made scores jump when a pixel changed by one level.
     """
     model = to_onnx(network, size)
-    backbone = [
-        node.name
-        for node in model.graph.node
-        if any(
-            p.key == "namespace" and (".backbone" in p.value or ".encoder" in p.value)
-            for p in node.metadata_props
-        )
-    ]
+    backbone = _nodes_in(model, ".backbone", ".encoder")
+    if frozen := _nodes_in(model, *(f".backbone.{prefix}" for prefix in network.recipe.frozen)):
+        backbone = backbone[backbone.index(frozen[-1]) + 1 :]
     for described in (model.graph, *model.graph.node, *model.graph.value_info, *model.graph.initializer):
         # The exporter records stack traces, which name the exporting machine's folders.
         del described.metadata_props[:]
@@ -79,6 +75,14 @@ def quantise(network: Network, size: int, examples: Sequence[NetworkInput]) -> b
         model = _with_int8_activations(model, backbone, examples)
     _store_weights_as_int8(model.graph)
     return bytes(model.SerializeToString())
+
+
+def _nodes_in(model: onnx.ModelProto, *modules: str) -> list[str]:
+    return [
+        node.name
+        for node in model.graph.node
+        if any(p.key == "namespace" and name in p.value for p in node.metadata_props for name in modules)
+    ]
 
 
 class _Examples(quantization.CalibrationDataReader):

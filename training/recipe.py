@@ -43,7 +43,7 @@ class Recipe(BaseModel):
     keep_best: PositiveInt = 1
     precision: Literal["fp32", "bf16"] = "fp32"
     augmentation: Augmentation = "strong"
-    #: The share of pictures whose look the strong augmentation changes. The rest are only moved.
+    #: The share of pictures whose look the strong augmentation changes. The rest are only moved and blurred.
     restyled: Probability = 1.0
     #: Sources left out of every table.
     without: tuple[str, ...] = ()
@@ -55,7 +55,7 @@ class Recipe(BaseModel):
     framing: Framing = "segmented"
     balance: Literal["none", "label", "source"] = "label"
     #: How far "source" balancing goes. At 1 the smallest groups are drawn so often that they are learnt by heart.
-    source_balance: Probability = 0.45
+    source_balance: Probability = 0.25
     covid_weight: PositiveFloat = 1.0
     #: Models COVID-19 as pneumonia times COVID-19-given-pneumonia, and control as no pneumonia.
     factorised: bool = False

@@ -10,17 +10,16 @@ from pacsai.errors import PacsaiError
 from pacsai.inference.bundle import Bundle
 from pacsai.inference.cuda_graph import dequantised
 from pacsai.training.networks.backbone import Network, architecture
-from pacsai.training.recipe import Recipe
 
 
 @torch.no_grad()
-def restore(network: Network, recipe: Recipe, bundle: Bundle, examples: Tensor) -> None:
+def restore(network: Network, bundle: Bundle, examples: Tensor) -> None:
     """Export folds each batch normalisation into the convolution before it, and this unfolds them again.
 
     Their statistics are measured on `examples`, and their scale and shift set to undo exactly that. The
     network then computes what the bundle does, whether it is training or not.
     """
-    wanted = architecture(network, recipe)
+    wanted = architecture(network)
     source = next((file for file in bundle.manifest.networks if file.architecture == wanted), None)
     if source is None:
         held = ", ".join(file.architecture for file in bundle.manifest.networks)

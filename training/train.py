@@ -60,7 +60,7 @@ def train(recipe: Recipe, data: Data, run: Run, fine_tune: bool = False, workers
         recipe.model_copy(update={"pretrained": False}) if state or fine_tune else recipe
     )
     if fine_tune and not state:
-        restore(bare, recipe, data.bundle, torch.from_numpy(np.stack(task.examples(recipe.batch_size))))
+        restore(bare, data.bundle, torch.from_numpy(np.stack(task.examples(recipe.batch_size))))
     frozen = _freeze(bare, recipe)
     bare.to(accelerator.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     learnt = [parameter for parameter in bare.parameters() if parameter.requires_grad]

@@ -12,7 +12,7 @@ from pacsai.inference import maps, runtime
 from pacsai.inference.bundle import Bundle
 from pacsai.inference.ensemble import Ensemble, Opinion, decide, mean_logits, probabilities
 from pacsai.inference.gate import Admitted, Gate
-from pacsai.inference.geometry import Grey, shrink_to
+from pacsai.inference.geometry import Grey, scaled_to
 from pacsai.inference.lungs import LungFinder, Lungs
 from pacsai.inference.novelty import novelty
 from pacsai.inference.preprocess import WORKING_SIDE, sigmoid
@@ -66,7 +66,7 @@ class Analyser:
         self, pictures: Sequence[Grey], mirrored: Sequence[bool | None] | None = None
     ) -> list[Examination | Refusal]:
         """Each network sees all the pictures that are still in play at once."""
-        working = [shrink_to(picture, WORKING_SIDE) for picture in pictures]
+        working = [scaled_to(picture, WORKING_SIDE) for picture in pictures]
         verdicts = self.gate.admit(working, mirrored or [None] * len(pictures))
         results: dict[int, Examination | Refusal] = {
             i: v for i, v in enumerate(verdicts) if isinstance(v, Refusal)

@@ -20,9 +20,9 @@ def resize(plane: Plane, width: int, height: int) -> Plane:
     return cv2.resize(plane, (width, height), interpolation=cv2.INTER_AREA if shrinking else cv2.INTER_LINEAR)
 
 
-def shrink_to(picture: Grey, longest_side: int) -> Grey:
+def scaled_to(picture: Grey, longest_side: int) -> Grey:
     scale = longest_side / max(picture.shape)
-    if scale >= 1:
+    if scale == 1:
         return picture
     height, width = (max(1, round(side * scale)) for side in picture.shape)
     return resize(picture, width, height)

@@ -12,6 +12,8 @@ from pacsai.inference.geometry import Grey, resize
 
 #: The maps are coarse, so they are combined on a small grid over the lung crop.
 GRID = 80
+#: About half a cell of the finest map, on that grid.
+SMOOTHING = 3
 
 Map = NDArray[np.float32]
 
@@ -32,6 +34,8 @@ def heatmap(opinions: Sequence[Opinion], opacity: Map | None, probability: float
     evidence = np.mean(maps, axis=0)
     if opacity is not None:
         evidence = np.sqrt(evidence) * opacity
+    # The networks' cells are coarser than the lungs' edge, and one that is mostly outside would pin the peak there.
+    evidence = cv2.GaussianBlur(evidence * inside, (0, 0), SMOOTHING)
     return np.rint(_to_peak(evidence, inside) * (255 * probability)).astype(np.uint8)
 
 

@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from pacsai.inference.bundle import Framing, InputContract, Normalisation
 from pacsai.inference.geometry import Box, Grey, resize
 
-#: Pictures are shrunk to this first, so that the source's resolution stops mattering.
+#: Every picture is scaled to this first, small ones too. The steps in a mask's edge would otherwise tell a
+#: classifier the source's resolution, and in public data that predicts the label.
 WORKING_SIDE = InputContract().working_side
 #: The side of the masked lung crop that the classifiers are given.
 CROP_SIDE = InputContract().crop_side
@@ -82,7 +83,8 @@ def classifier_input(
 ) -> NetworkInput:
     crop, lungs = resize(source.picture, size, size), resize(source.lungs, size, size)
     inside = (lungs > 127).view(np.uint8)
-    weight: NetworkInput = np.divide(lungs, 255, dtype=np.float32)
+    # Feathered, so that a score does not hang on the pixel at which the outline falls.
+    weight: NetworkInput = np.divide(cv2.GaussianBlur(lungs, (0, 0), size / 128), 255, dtype=np.float32)
     if framing == "shape":
         return weight[None]
     table = _rank_table(crop, inside) if normalisation == "equalised" else _standard_table(crop, inside)

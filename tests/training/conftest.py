@@ -8,7 +8,7 @@ import pytest
 
 from pacsai.inference.analyser import Analyser
 from pacsai.inference.bundle import Bundle
-from pacsai.inference.geometry import shrink_to
+from pacsai.inference.geometry import scaled_to
 from pacsai.radiograph import read_picture
 from pacsai.training.data import Data
 from tests.images import SAMPLES
@@ -26,7 +26,7 @@ def write_table(path, rows):
 @pytest.fixture(scope="package")
 def site(tmp_path_factory):
     folder, rng = tmp_path_factory.mktemp("site"), np.random.default_rng(0)
-    chest, leg = (shrink_to(read_picture(SAMPLES / f"{name}_UNCR.dcm"), 256) for name in ("RG1", "RG3"))
+    chest, leg = (scaled_to(read_picture(SAMPLES / f"{name}_UNCR.dcm"), 256) for name in ("RG1", "RG3"))
     lungs = (Analyser(Bundle.open(), "cpu").read(chest).lungs > 0).astype(np.uint8)
     cv2.imwrite(str(folder / "lungs.png"), lungs)
     cv2.imwrite(str(folder / "leg.png"), leg)

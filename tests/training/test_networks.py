@@ -35,7 +35,7 @@ def test_torch_agrees_with_the_shipped_onnx(data, name):
     bundle, recipe = Bundle.open(), load_recipe(f"default/{name}", {"pretrained": False})
     task = TASKS[name](recipe, data)
     network, examples = type(task).network(recipe), task.examples(6)
-    restore(network, recipe, bundle, torch.from_numpy(np.stack(examples)))
+    restore(network, bundle, torch.from_numpy(np.stack(examples)))
     file = next(file for file in bundle.manifest.networks if file.file == f"{name}.onnx")
     first = network.served[0]
     served = np.stack([outputs[first] for outputs in load(bundle, file, "cpu")(examples)])

@@ -10,7 +10,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from pacsai.findings import Call, Label, Reading
 from pacsai.inference.analyser import Analyser
 from pacsai.inference.bundle import Framing
-from pacsai.inference.geometry import Grey, resize
+from pacsai.inference.geometry import Grey, resize, scaled_to
 from pacsai.inference.preprocess import LungCrop, classifier_input, crop_box
 from pacsai.training.data import Data, load_picture
 from pacsai.training.evaluation import metrics
@@ -47,7 +47,8 @@ def _lettered(picture: Grey) -> Grey:
 
 
 CHANGES: dict[str, Callable[[Grey], Grey]] = {
-    "512 px": lambda picture: _scaled(picture, 512),
+    "256 px": lambda picture: scaled_to(picture, 256),
+    "700 px": lambda picture: _scaled(picture, 700),
     "3,000 px": lambda picture: _scaled(picture, 3000),
     "gamma 0.7": lambda picture: _gamma(picture, 0.7),
     "gamma 1.4": lambda picture: _gamma(picture, 1.4),

@@ -20,6 +20,7 @@ class Network(nn.Module):
 
     def __init__(self, recipe: Recipe) -> None:
         super().__init__()
+        self.recipe = recipe
 
 
 def feature_backbone(recipe: Recipe, stages: Sequence[int]) -> Any:
@@ -37,5 +38,5 @@ def feature_backbone(recipe: Recipe, stages: Sequence[int]) -> Any:
         ) from None
 
 
-def architecture(network: Network, recipe: Recipe) -> str:
-    return f"{type(network).__name__} {recipe.backbone}".strip()
+def architecture(network: Network) -> str:
+    return f"{type(network).__name__} {network.recipe.backbone}".strip()
