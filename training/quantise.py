@@ -60,18 +60,15 @@ def to_onnx(network: Network, size: int) -> onnx.ModelProto:
 def quantise(network: Network, size: int, examples: Sequence[NetworkInput]) -> bytes:
     """Runs the backbone in int8 where that is safe, and stores all other large weights as int8.
 
-    Depthwise backbones such as MobileNet lose accuracy with int8 activations and gain little speed. A frozen
-    first stage stays in floats too: rounding there made scores jump when a pixel changed by one level.
+    Depthwise backbones such as MobileNet lose accuracy with int8 activations and gain little speed.
     """
     model = to_onnx(network, size)
     backbone = _nodes_in(model, ".backbone", ".encoder")
-    if frozen := _nodes_in(model, *(f".backbone.{prefix}" for prefix in network.recipe.frozen)):
-        backbone = backbone[backbone.index(frozen[-1]) + 1 :]
     for described in (model.graph, *model.graph.node, *model.graph.value_info, *model.graph.initializer):
         # The exporter records stack traces, which name the exporting machine's folders.
         del described.metadata_props[:]
     depthwise = any(isinstance(m, nn.Conv2d) and m.groups == m.in_channels > 1 for m in network.modules())
-    if backbone and not depthwise:
+    if backbone and network.recipe.int8_activations and not depthwise:
         model = _with_int8_activations(model, backbone, examples)
     _store_weights_as_int8(model.graph)
     return bytes(model.SerializeToString())

@@ -2,9 +2,18 @@
 
 import tomllib
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, NonNegativeInt, PositiveFloat, PositiveInt, ValidationError
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+    model_validator,
+)
 
 from pacsai.errors import PacsaiError
 from pacsai.inference.bundle import Framing, Normalisation, Probability
@@ -27,6 +36,8 @@ class Recipe(BaseModel):
     channels: PositiveInt = 128
     #: Backbone modules, by the start of their names, that keep their pretrained weights.
     frozen: tuple[str, ...] = ()
+    #: Blurs the backbone's maps before each stride, so that a shift of a pixel does not move its scores.
+    antialiased: bool = False
 
     seed: int = 0
     epochs: PositiveInt = 40
@@ -45,6 +56,8 @@ class Recipe(BaseModel):
     augmentation: Augmentation = "strong"
     #: The share of pictures whose look the strong augmentation changes. The rest are only moved and blurred.
     restyled: Probability = 1.0
+    #: Whether export may run the backbone in int8. Its weights are stored as int8 either way.
+    int8_activations: bool = True
     #: Sources left out of every table.
     without: tuple[str, ...] = ()
     #: Keeps only rows that hold these values, where the table has the column.
@@ -61,6 +74,14 @@ class Recipe(BaseModel):
     factorised: bool = False
     #: Weight of the loss that learns an opacity map from infection masks. 0 leaves the map out.
     opacity_weight: float = 0.0
+    #: Above 0, each picture is drawn twice, changed in two ways, and this weighs the gap between its logits.
+    consistency: NonNegativeFloat = 0.0
+
+    @model_validator(mode="after")
+    def _pairs_fit_a_batch(self) -> Self:
+        if self.consistency and (self.batch_size % 2 or self.network not in ("global", "local")):
+            raise ValueError("consistency needs a global or local network and an even batch_size")
+        return self
 
 
 def load_recipe(name: str, overrides: dict[str, Any] | None = None) -> Recipe:
@@ -74,5 +95,5 @@ def load_recipe(name: str, overrides: dict[str, Any] | None = None) -> Recipe:
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise PacsaiError(f"{path}: {error}") from None
     except ValidationError as error:
-        faults = "; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
+        faults = "; ".join(f"{'.'.join(map(str, e['loc'])) or 'recipe'}: {e['msg']}" for e in error.errors())
         raise PacsaiError(f"{path}: {faults}") from None

@@ -10,7 +10,8 @@ import numpy as np
 import torch
 from accelerate import Accelerator
 from rich.progress import MofNCompleteColumn, Progress
-from torch import nn
+from torch import Tensor, nn
+from torch.nn import functional as F
 from torch.optim import Optimizer
 from torch.utils.data import DataLoader, Dataset
 
@@ -90,7 +91,10 @@ def train(recipe: Recipe, data: Data, run: Run, fine_tune: bool = False, workers
             for step, batch in enumerate(loader):
                 for group in optimiser.param_groups:
                     group["lr"] = learning_rate(recipe, history, (step + 0.5) / len(loader))
-                loss = task.loss(_forward(network, batch, recipe), batch)
+                outputs = _forward(network, batch, recipe)
+                loss = task.loss(outputs, batch)
+                if recipe.consistency:
+                    loss = loss + recipe.consistency * _gap_within_pairs(outputs["logits"])
                 optimiser.zero_grad()
                 accelerator.backward(loss)
                 optimiser.step()
@@ -151,7 +155,14 @@ def _draw(task: Task, rows: list[Row], epoch: int) -> list[Row]:
         chosen = rng.choice(len(rows), count, p=np.divide(weights, sum(weights)))
     else:
         chosen = np.resize(rng.permutation(len(rows)), count)
+    if task.recipe.consistency:
+        chosen = chosen[: count // 2].repeat(2)
     return [rows[index] for index in chosen]
+
+
+def _gap_within_pairs(logits: Tensor) -> Tensor:
+    pairs = logits.unflatten(0, (-1, 2))
+    return F.smooth_l1_loss(pairs[:, 0], pairs[:, 1])
 
 
 def _freeze(network: nn.Module, recipe: Recipe) -> list[nn.Module]:

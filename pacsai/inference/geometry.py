@@ -43,6 +43,18 @@ class Box:
         rows, columns = mask.shape
         return cls(x / columns, y / rows, (x + width) / columns, (y + height) / rows)
 
+    @classmethod
+    def around_most(cls, mask: Grey, left_out: float) -> Self:
+        """Leaves out that share of the area on each side, so that one more pixel cannot make an edge jump."""
+
+        def span(axis: int) -> list[float]:
+            area = np.cumsum(np.r_[0, mask.sum(axis, np.int32)])
+            shares = np.array([left_out, 1 - left_out])
+            return list(np.interp(shares * area[-1], area, np.linspace(0, 1, len(area))).tolist())
+
+        (left, right), (top, bottom) = span(0), span(1)
+        return cls(left, top, right, bottom)
+
     @property
     def width(self) -> float:
         return self.right - self.left
@@ -82,6 +94,18 @@ class Box:
 
     def crop(self, plane: Plane, size: int) -> Plane:
         return resize(plane[self.slices(plane.shape)], size, size)
+
+    def sample(self, plane: Grey, size: int) -> Grey:
+        """Like `crop`, but to a fraction of a pixel. It does not average, so it suits only a mild change of scale."""
+        rows, columns = plane.shape
+        dx, dy = self.width * columns / size, self.height * rows / size
+        to_source = np.array(
+            [[dx, 0, self.left * columns + (dx - 1) / 2], [0, dy, self.top * rows + (dy - 1) / 2]]
+        )
+        flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+        return np.asarray(
+            cv2.warpAffine(plane, to_source, (size, size), None, flags, cv2.BORDER_REPLICATE), np.uint8
+        )
 
     def paste(self, crop: Plane, shape: tuple[int, ...]) -> Plane:
         """The inverse of `crop`, with zeros outside the box."""

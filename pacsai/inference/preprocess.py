@@ -19,7 +19,7 @@ WORKING_SIDE = InputContract().working_side
 CROP_SIDE = InputContract().crop_side
 #: Room around the localiser's box for the segmenter, and around the mask for the classifiers.
 SEGMENTER_MARGIN = 0.10
-CROP_MARGIN = 0.02
+CROP_MARGIN = 0.035
 
 NetworkInput = NDArray[np.float32]
 
@@ -70,25 +70,27 @@ class LungCrop:
 
     @classmethod
     def cut(cls, picture: Grey, lungs: Grey, box: Box) -> Self:
-        box = box.snapped(picture.shape)
-        return cls(box, box.crop(picture, CROP_SIDE), box.crop(lungs, CROP_SIDE))
+        # Not snapped to pixels: a step of one moves a score more than two encodings of a picture may differ.
+        box = box.grown(0)
+        return cls(box, box.sample(picture, CROP_SIDE), box.sample(lungs, CROP_SIDE))
 
 
 def crop_box(lungs: Grey, framing: Framing = "segmented") -> Box:
-    return Box() if framing in ("raw", "outside") else Box.around(lungs).grown(CROP_MARGIN)
+    return Box() if framing in ("raw", "outside") else Box.around_most(lungs, 0.001).grown(CROP_MARGIN)
 
 
 def classifier_input(
     source: LungCrop, size: int, normalisation: Normalisation, framing: Framing = "segmented"
 ) -> NetworkInput:
-    crop, lungs = resize(source.picture, size, size), resize(source.lungs, size, size)
-    inside = (lungs > 127).view(np.uint8)
+    crop, inside = source.picture, (source.lungs > 127).view(np.uint8)
+    lungs = resize(source.lungs, size, size)
     # Feathered, so that a score does not hang on the pixel at which the outline falls.
     weight: NetworkInput = np.divide(cv2.GaussianBlur(lungs, (0, 0), size / 128), 255, dtype=np.float32)
     if framing == "shape":
         return weight[None]
     table = _rank_table(crop, inside) if normalisation == "equalised" else _standard_table(crop, inside)
-    values = np.asarray(cv2.LUT(crop, table.astype(np.float32)), np.float32)
+    # Shrunk as floats: rounding to grey levels at the final size is noise that a network responds to.
+    values: NetworkInput = resize(cv2.LUT(crop, table.astype(np.float32)), size, size)
     if framing == "segmented":
         values *= weight
     elif framing == "outside":

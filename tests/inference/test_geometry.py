@@ -56,7 +56,8 @@ def test_the_equalised_input_ignores_the_tone_curve_and_what_is_outside_the_lung
         classifier_input(LungCrop(Box(), p, mask), 320, "equalised") for p in (picture, brighter)
     )
     assert np.array_equal(first, second)
-    assert not first[0][mask == 0].any()
+    beyond_the_feathering = cv2.dilate(mask, np.ones((19, 19), np.uint8)) == 0
+    assert not first[0][beyond_the_feathering].any()
 
 
 def test_touching_lungs_are_cut_apart_specks_dropped_and_holes_filled():

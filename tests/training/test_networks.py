@@ -5,6 +5,7 @@ from torch.utils.data import default_collate
 
 from pacsai.inference.bundle import Bundle
 from pacsai.inference.runtime import load
+from pacsai.training.networks.backbone import feature_backbone
 from pacsai.training.networks.classifiers import _chain
 from pacsai.training.networks.widenet import Capsules, WideNet, squash
 from pacsai.training.recipe import BUILT_IN, load_recipe
@@ -41,8 +42,18 @@ def test_torch_agrees_with_the_shipped_onnx(data, name):
     served = np.stack([outputs[first] for outputs in load(bundle, file, "cpu")(examples)])
     with torch.no_grad():
         eager = network(torch.from_numpy(np.stack(examples)))[first].numpy()
-    # The classifiers also round their activations to int8.
-    np.testing.assert_allclose(served, eager, atol=0.35 if name in ("global", "local") else 0.01, rtol=0.02)
+    np.testing.assert_allclose(served, eager, atol=0.01, rtol=0.02)
+
+
+def test_an_antialiased_backbone_moves_less_under_a_shift_of_one_pixel():
+    def moved(antialiased):
+        torch.manual_seed(0)
+        recipe = load_recipe("default/global", {"pretrained": False, "antialiased": antialiased})
+        backbone, picture = feature_backbone(recipe, [4]).eval(), torch.randn(1, 1, 96, 96)
+        still, shifted = (backbone(p)[0] for p in (picture, picture.roll(1, -1)))
+        return (still - shifted).norm() / still.norm()
+
+    assert moved(True) < moved(False) / 2
 
 
 def test_widenet_has_the_papers_parameters():

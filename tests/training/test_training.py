@@ -5,7 +5,7 @@ from pacsai.errors import PacsaiError
 from pacsai.training.recipe import load_recipe
 from pacsai.training.runs import Run
 from pacsai.training.tasks import TASKS
-from pacsai.training.train import finished, learning_rate, train
+from pacsai.training.train import _draw, _gap_within_pairs, finished, learning_rate, train
 
 TINY = {
     "backbone": "test_resnet",
@@ -54,6 +54,14 @@ def test_the_papers_schedule_slows_after_three_bad_epochs_and_stops_after_five()
     assert finished(recipe.model_copy(update={"minutes": 2}), history(2, 1))
 
 
+def test_consistency_compares_each_picture_with_its_own_second_drawing(data):
+    task = TASKS["global"](load_recipe("default/global", {"epoch_size": 40}), data)
+    drawn = _draw(task, task.rows("train"), epoch=1)
+    assert len(drawn) == 40
+    assert drawn[::2] == drawn[1::2]
+    assert _gap_within_pairs(torch.tensor([[5.0], [5.0], [0.0], [2.5]])) == 1
+
+
 def test_balancing_draws_each_class_equally_and_a_left_out_source_is_gone(data):
     task = TASKS["global"](load_recipe("paper/global", {"without": ["A"]}), data)
     rows = task.rows("train")[:-2]
@@ -71,6 +79,7 @@ def test_balancing_draws_each_class_equally_and_a_left_out_source_is_gone(data):
         ("nothing", {}, "default/global"),
         ("paper/global", {"epoch": 3}, "epoch: Extra"),
         ("paper/global", {"size": 0}, "size"),
+        ("default/global", {"batch_size": 7}, "even batch_size"),
     ],
 )
 def test_a_bad_recipe_names_its_fault(name, overrides, message):
