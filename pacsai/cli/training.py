@@ -20,6 +20,9 @@ ReportOption = Annotated[
     Path, typer.Option(help="The folder for report.html and report.json.", file_okay=False)
 ]
 
+#: A wider table is turned on its side, to fit a terminal.
+MOST_COLUMNS = 6
+
 
 class Split(StrEnum):
     TRAIN = "train"
@@ -62,12 +65,15 @@ def _show(sections: Sequence["Section"], out: Path) -> None:
     console = Console(markup=False)
     for section in (section for section in sections if section.table):
         pooled = {name: row for name, row in section.table.items() if "all sources" in name} or section.table
-        table = Table("", *section.columns, title=str(section.title), title_justify="left")
+        lines = [["", *section.columns]]
         for name, row in pooled.items():
             cells = (row.get(column) for column in section.columns)
-            table.add_row(
-                name, *(cell_text(cell.value if isinstance(cell, Estimate) else cell) for cell in cells)
-            )
+            lines.append([name, *(cell_text(c.value if isinstance(c, Estimate) else c) for c in cells)])
+        if len(section.columns) > MOST_COLUMNS:
+            lines = [list(column) for column in zip(*lines, strict=True)]
+        table = Table(*lines[0], title=str(section.title), title_justify="left")
+        for line in lines[1:]:
+            table.add_row(*line)
         console.print(table)
     console.print(f"Report: {out / 'report.html'}", soft_wrap=True)
 
