@@ -131,8 +131,11 @@ def _add_images(session, first, last, moment, digest):
 
 def _add_dependants(session, shadow):
     analysed = Image.state == "analyzed"
-    for kind in ("sr", "seg", "lungs", "heatmap"):
-        _insert(session, Result, analysed, image_id=Image.id, kind=kind, file=f"{kind}.dcm")
+    for number, kind in enumerate(("sr", "seg", "lungs", "heatmap"), 1):
+        uids = dict.fromkeys(
+            ("series_instance_uid", "sop_instance_uid"), Image.sop_instance_uid + f".{number}"
+        )
+        _insert(session, Result, analysed, image_id=Image.id, kind=kind, file=f"{kind}.dcm", **uids)
     _insert(
         session,
         Delivery,
