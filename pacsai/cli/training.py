@@ -131,7 +131,7 @@ def export(
         Path | None, typer.Option(help="Gives what the runs lack. Default: the shipped one.")
     ] = None,
 ) -> None:
-    """Write an int8 ONNX bundle, calibrated on the validation split."""
+    """Write an ONNX bundle, calibrated on the validation split."""
     with _train_extra():
         from pacsai.training.data import Data
         from pacsai.training.export import export as export_bundle
