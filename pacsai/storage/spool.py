@@ -6,6 +6,7 @@ import json
 import os
 import secrets
 import shutil
+import sys
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
@@ -144,6 +145,12 @@ class Spool:
             draft.rename(self.file(folder, name))
         finally:
             draft.unlink(missing_ok=True)
+
+    def uncache_source(self, folder: str) -> None:
+        """It is seldom read again, so its pages are better spent on the next image and on the database."""
+        if sys.platform == "linux":
+            with suppress(FileNotFoundError), self.source(folder).open("rb") as file:
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
     def remove(self, folder: str) -> None:
         with suppress(FileNotFoundError):

@@ -154,6 +154,7 @@ class Runner:
                 if shadow and outcome.picture is not None:
                     (verdict,) = shadow.read_batch([outcome.picture], [outcome.mirrored])
                     saving.save_shadow(self._store, image, shadow.bundle.identity.digest, verdict)
+                self._store.spool.uncache_source(image.folder)
             except (OSError, SQLAlchemyError, PacsaiError) as error:
                 log.warning("Image %d lacks its preview or shadow score: %s", image.id, describe(error))
 
