@@ -45,6 +45,9 @@ def test_compose_has_no_default_secret_and_publishes_only_to_loopback():
 
 
 def test_compose_accepts_its_files_only_with_every_secret():
+    if run("docker-compose", "version", "--short").stdout.startswith("1."):
+        pytest.skip("the files need Compose 2 or later")
+
     def config(secrets):
         environment = {"PATH": os.environ["PATH"]} | dict.fromkeys(secrets, "secret")
         files = ["--env-file", os.devnull, "-f", "compose.yaml", "-f", "gpu.yaml"]
