@@ -38,6 +38,8 @@ class Recipe(BaseModel):
     frozen: tuple[str, ...] = ()
     #: Blurs the backbone's maps before each stride, so that a shift of a pixel does not move its scores.
     antialiased: bool = False
+    #: The chance that training skips the backbone's last residual branch; earlier ones are skipped less.
+    drop_path: Probability = 0.0
 
     seed: int = 0
     epochs: PositiveInt = 40
@@ -47,6 +49,8 @@ class Recipe(BaseModel):
     minutes: PositiveFloat | None = None
     batch_size: PositiveInt = 32
     learning_rate: PositiveFloat = 1e-3
+    #: The share of the learning rate at which the backbone learns.
+    backbone_rate: PositiveFloat = 1.0
     weight_decay: float = 0.0
     schedule: Literal["cosine", "plateau", "step", "constant"] = "cosine"
     #: Epochs without a better validation loss before stopping. 0 never stops early.
@@ -64,6 +68,8 @@ class Recipe(BaseModel):
     only: dict[str, str] = {}
 
     # The rest is for classifiers.
+    #: The side to which the input is enlarged for the backbone, which gives it finer maps but no more detail.
+    magnified: PositiveInt | None = None
     normalisation: Normalisation = "lung"
     framing: Framing = "segmented"
     balance: Literal["none", "label", "source"] = "label"
@@ -76,6 +82,10 @@ class Recipe(BaseModel):
     opacity_weight: float = 0.0
     #: Above 0, each picture is drawn twice, changed in two ways, and this weighs the gap between its logits.
     consistency: NonNegativeFloat = 0.0
+    #: Learns a teacher's answers instead of the labels.
+    student: bool = False
+    #: The share of a student's pictures that are blended with another.
+    blended: Probability = 0.5
 
     @model_validator(mode="after")
     def _pairs_fit_a_batch(self) -> Self:

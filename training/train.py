@@ -17,6 +17,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from pacsai.errors import PacsaiError
 from pacsai.training.data import Data
+from pacsai.training.distil import Teacher
 from pacsai.training.networks.backbone import Tensors
 from pacsai.training.recipe import Recipe
 from pacsai.training.restore import restore
@@ -45,9 +46,19 @@ class Samples(Dataset[Sample]):
         return self.task.sample(self.rows[index], rng, training=self.epoch is not None)
 
 
-def train(recipe: Recipe, data: Data, run: Run, fine_tune: bool = False, workers: int = 0) -> None:
+def train(
+    recipe: Recipe,
+    data: Data,
+    run: Run,
+    fine_tune: bool = False,
+    workers: int = 0,
+    taught_by: Run | None = None,
+) -> None:
     """Trains, or resumes after the last whole epoch. Fine-tuning starts from the weights in `data`'s bundle."""
+    if recipe.student != (taught_by is not None):
+        raise PacsaiError("A recipe with student=true needs --teacher, and no other recipe takes it.")
     accelerator = Accelerator()
+    teacher = Teacher.of(recipe, taught_by, accelerator.device) if taught_by else None
     task = TASKS[recipe.network](recipe, data)
     training_rows, validation_rows = task.rows("train"), task.rows("validation")
     if not training_rows or not validation_rows:
@@ -64,8 +75,9 @@ def train(recipe: Recipe, data: Data, run: Run, fine_tune: bool = False, workers
         restore(bare, data.bundle, torch.from_numpy(np.stack(task.examples(recipe.batch_size))))
     frozen = _freeze(bare, recipe)
     bare.to(accelerator.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    learnt = [parameter for parameter in bare.parameters() if parameter.requires_grad]
-    optimiser: Optimizer = torch.optim.AdamW(learnt, weight_decay=recipe.weight_decay, fused=True)
+    optimiser: Optimizer = torch.optim.AdamW(
+        _by_rate(bare, recipe), weight_decay=recipe.weight_decay, fused=True
+    )
     history: list[Epoch] = []
     if state:
         bare.load_state_dict(state["network"])
@@ -89,16 +101,14 @@ def train(recipe: Recipe, data: Data, run: Run, fine_tune: bool = False, workers
                 module.eval()
             bar, losses = progress.add_task(f"Epoch {epoch} of {recipe.epochs}", total=len(loader)), []
             for step, batch in enumerate(loader):
+                rate = learning_rate(recipe, history, (step + 0.5) / len(loader))
                 for group in optimiser.param_groups:
-                    group["lr"] = learning_rate(recipe, history, (step + 0.5) / len(loader))
-                outputs = _forward(network, batch, recipe)
-                loss = task.loss(outputs, batch)
-                if recipe.consistency:
-                    loss = loss + recipe.consistency * _gap_within_pairs(outputs["logits"])
+                    group["lr"] = rate * group.get("share", 1)
+                loss = _loss(network, batch, task, teacher)
                 optimiser.zero_grad()
                 accelerator.backward(loss)
                 optimiser.step()
-                losses.append(loss.item())
+                losses.append(loss.detach())
                 progress.advance(bar)
             progress.remove_task(bar)
             accelerator.free_memory()
@@ -110,7 +120,7 @@ def train(recipe: Recipe, data: Data, run: Run, fine_tune: bool = False, workers
                 torch.tensor(list(scores.values()), device=accelerator.device), "mean"
             )
             history.append(
-                {"epoch": epoch, "training loss": float(np.mean(losses))}
+                {"epoch": epoch, "training loss": torch.stack(losses).mean().item()}
                 | dict(zip(scores, agreed.tolist(), strict=True))
             )
             if accelerator.is_main_process:
@@ -160,9 +170,29 @@ def _draw(task: Task, rows: list[Row], epoch: int) -> list[Row]:
     return [rows[index] for index in chosen]
 
 
+def _loss(network: nn.Module, batch: Tensors, task: Task, teacher: Teacher | None) -> Tensor:
+    batch = teacher.lesson(batch) if teacher else batch
+    outputs = _forward(network, batch, task.recipe)
+    loss = (teacher or task).loss(outputs, batch)
+    if task.recipe.consistency:
+        loss = loss + task.recipe.consistency * _gap_within_pairs(outputs["logits"])
+    return loss
+
+
 def _gap_within_pairs(logits: Tensor) -> Tensor:
     pairs = logits.unflatten(0, (-1, 2))
     return F.smooth_l1_loss(pairs[:, 0], pairs[:, 1])
+
+
+def _by_rate(network: nn.Module, recipe: Recipe) -> list[dict[str, Any]]:
+    """The parameters that learn, grouped by their share of the learning rate."""
+    groups: dict[float, list[nn.Parameter]] = {}
+    for name, parameter in network.named_parameters():
+        if parameter.requires_grad:
+            groups.setdefault(recipe.backbone_rate if name.startswith("backbone.") else 1, []).append(
+                parameter
+            )
+    return [{"params": parameters, "share": share} for share, parameters in groups.items()]
 
 
 def _freeze(network: nn.Module, recipe: Recipe) -> list[nn.Module]:

@@ -17,6 +17,7 @@ from pacsai.inference.runtime import load
 from pacsai.training.data import load_picture
 from pacsai.training.runs import Run
 from pacsai.training.tasks import TASKS
+from tests.images import SAMPLES
 
 
 def pacsai(*arguments):
@@ -61,6 +62,16 @@ def test_the_exported_graph_agrees_with_torch(work, data, run, member, within):
             served, run.network()(torch.from_numpy(np.stack(examples)))["logits"], atol=within, rtol=0.02
         )
     assert b"site-packages" not in bundle.graph(bundle.manifest.members[member])
+
+
+def test_the_papers_densenet161_trains_exports_and_serves(site, tmp_path):
+    brief = [f"--set={setting}" for setting in ("pretrained=false", "size=64", "epochs=1", "batch_size=8")]
+    pacsai("train", "paper/local", "--data", site, *brief, "--out", tmp_path / "run")
+    pacsai("export", tmp_path / "run", "--data", site, "--out", tmp_path / "bundle")
+    assert "densenet161" in Bundle.open(tmp_path / "bundle").manifest.members[0].architecture
+    lines = pacsai("analyze", SAMPLES / "RG1_UNCR.dcm", "--json", "--bundle", tmp_path / "bundle")
+    (result,) = (json.loads(line) for line in lines.splitlines() if line.startswith("{"))
+    assert 0 < result["findings"]["pneumonia"]["probability"] < 1
 
 
 def test_recalibrating_keeps_the_weights_and_changes_the_identity(work):

@@ -90,7 +90,7 @@ class GlobalTask(Task):
             outputs["logits"], truth.nan_to_num(), weights, reduction="sum"
         )
         if self.recipe.opacity_weight:
-            loss = loss + self.recipe.opacity_weight * _opacity_loss(_on_grid(outputs["opacity"]), batch)
+            loss = loss + self.recipe.opacity_weight * _opacity_loss(on_grid(outputs["opacity"]), batch)
         return loss / len(truth)
 
     def metrics(self, outputs: Tensors, batch: Tensors) -> dict[str, float]:
@@ -102,7 +102,7 @@ class GlobalTask(Task):
             if label is not Label.CONTROL and len(truth[known].unique()) == 2:
                 scores[f"{label} AUC"] = float(roc_auc_score(truth[known], logits[known]))
         if "opacity" in outputs and (outlined := batch["opaque"].amax((1, 2)) > 0).any():
-            found = (_on_grid(outputs["opacity"]) > 0) * batch["lungs"]
+            found = (on_grid(outputs["opacity"]) > 0) * batch["lungs"]
             scores["opacity dice"] = dice(found.round(), batch["opaque"].round())[outlined].mean().item()
         return scores
 
@@ -127,7 +127,7 @@ class WideNetTask(GlobalTask):
         return (margins.sum(1) * torch.where(covid[:, 0] == 1, 1 - self.covid_share, self.covid_share)).mean()
 
 
-def _on_grid(logits: Tensor) -> Tensor:
+def on_grid(logits: Tensor) -> Tensor:
     return F.interpolate(logits, (OPACITY_GRID, OPACITY_GRID), mode="bilinear")[:, 0]
 
 
@@ -140,5 +140,5 @@ def _opacity_loss(logits: Tensor, batch: Tensors) -> Tensor:
     dense = each_place.sum((1, 2)) / lungs.sum((1, 2)).clamp(min=1)
     overlap = 1 - dice(logits.sigmoid() * lungs, opaque * lungs)
     worst = logits.masked_fill(lungs < 0.5, -10).flatten(1).topk(LEAST_OPAQUE_PLACES).values.mean(1)
-    somewhere = F.softplus(-worst)[(pneumonia == 1) & ~outlined]
-    return (2 * dense + overlap)[outlined].sum() + dense[pneumonia == 0].sum() + 0.3 * somewhere.sum()
+    somewhere = F.softplus(-worst) * ((pneumonia == 1) & ~outlined)
+    return ((2 * dense + overlap) * outlined + dense * (pneumonia == 0) + 0.3 * somewhere).sum()
