@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from pacsai.errors import PacsaiError
+from pacsai.training.mixing import blend
 from pacsai.training.networks.backbone import Network, Tensors
 from pacsai.training.recipe import Recipe
 from pacsai.training.runs import Run
@@ -59,24 +60,6 @@ class Teacher:
             in_lungs = (each_place * lungs).sum((1, 2)) / lungs.sum((1, 2)).clamp(min=1)
             loss = loss + self.student.opacity_weight * in_lungs
         return loss.mean()
-
-
-def blend(planes: Tensors, share: float) -> Tensors:
-    """Fades that share of the pictures, from top to bottom, into another patient's.
-
-    No label fits the result, but a teacher can answer for it, so there are always new cases to learn from.
-    Neighbours are treated alike, because they may be two drawings of one picture.
-    """
-    first = next(iter(planes.values()))
-    count = len(first)
-    draws = torch.rand(3, (count + 1) // 2, 1, device=first.device).repeat_interleave(2, dim=1)
-    chosen, seam, steepness = draws[:, :count]
-    blended = {}
-    for name, plane in planes.items():
-        heights = torch.linspace(0, 1, plane.shape[-2], device=first.device)
-        other = ((heights - 0.2 - 0.6 * seam) * (2 + 38 * steepness)).sigmoid() * (chosen < share)
-        blended[name] = plane.lerp(plane.roll(2, 0), other.view(count, *[1] * (plane.ndim - 3), -1, 1))
-    return blended
 
 
 def _divergence(logits: Tensor, taught: Tensor) -> Tensor:

@@ -82,15 +82,19 @@ class Recipe(BaseModel):
     opacity_weight: float = 0.0
     #: Above 0, each picture is drawn twice, changed in two ways, and this weighs the gap between its logits.
     consistency: NonNegativeFloat = 0.0
+    #: The share of pictures with an infection mask whose infection is exchanged with a control's lung.
+    grafted: Probability = 0.0
     #: Learns a teacher's answers instead of the labels.
     student: bool = False
     #: The share of a student's pictures that are blended with another.
     blended: Probability = 0.5
 
     @model_validator(mode="after")
-    def _pairs_fit_a_batch(self) -> Self:
+    def _options_fit_together(self) -> Self:
         if self.consistency and (self.batch_size % 2 or self.network not in ("global", "local")):
             raise ValueError("consistency needs a global or local network and an even batch_size")
+        if self.grafted and not self.opacity_weight:
+            raise ValueError("grafted needs an opacity_weight above 0")
         return self
 
 

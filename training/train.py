@@ -18,6 +18,7 @@ from torch.utils.data import DataLoader, Dataset
 from pacsai.errors import PacsaiError
 from pacsai.training.data import Data
 from pacsai.training.distil import Teacher
+from pacsai.training.mixing import graft
 from pacsai.training.networks.backbone import Tensors
 from pacsai.training.recipe import Recipe
 from pacsai.training.restore import restore
@@ -171,6 +172,7 @@ def _draw(task: Task, rows: list[Row], epoch: int) -> list[Row]:
 
 
 def _loss(network: nn.Module, batch: Tensors, task: Task, teacher: Teacher | None) -> Tensor:
+    batch = graft(batch, task.recipe.grafted) if task.recipe.grafted else batch
     batch = teacher.lesson(batch) if teacher else batch
     outputs = _forward(network, batch, task.recipe)
     loss = (teacher or task).loss(outputs, batch)

@@ -4,7 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pacsai.errors import PacsaiError
-from pacsai.training.distil import Teacher, blend
+from pacsai.training.distil import Teacher
+from pacsai.training.mixing import blend
 from pacsai.training.recipe import load_recipe
 from pacsai.training.runs import Run
 from pacsai.training.train import train
