@@ -1,6 +1,5 @@
 """The one training loop. Under `accelerate launch` it spreads over several GPUs."""
 
-import math
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -23,11 +22,10 @@ from pacsai.training.networks.backbone import Tensors
 from pacsai.training.recipe import Recipe
 from pacsai.training.restore import restore
 from pacsai.training.runs import Epoch, Run
+from pacsai.training.schedule import finished, learning_rate
 from pacsai.training.tables import Row
 from pacsai.training.tasks import TASKS
 from pacsai.training.tasks.base import Sample, Task
-
-PLATEAU_EPOCHS = 3
 
 
 @dataclass
@@ -130,33 +128,6 @@ def train(
                 )
                 line = "  ".join(f"{name} {value:.4g}" for name, value in history[-1].items())
                 progress.console.print(line, soft_wrap=True)
-
-
-def learning_rate(recipe: Recipe, history: list[Epoch], into_epoch: float) -> float:
-    """A function of the history alone, so there is no scheduler state to save."""
-    done = (len(history) + into_epoch) / recipe.epochs
-    factor = 1.0
-    if recipe.schedule == "cosine":
-        factor = min(done / 0.04, (1 + math.cos(math.pi * done)) / 2)
-    elif recipe.schedule == "step":
-        factor = 1.0 if done < 0.5 else 0.1
-    elif recipe.schedule == "plateau":
-        stalls = [_stalled_for(history[: end + 1]) for end in range(len(history))]
-        factor = 0.1 ** sum(stall > 0 and stall % PLATEAU_EPOCHS == 0 for stall in stalls)
-    return recipe.learning_rate * factor
-
-
-def finished(recipe: Recipe, history: list[Epoch]) -> bool:
-    return (
-        len(history) >= recipe.epochs
-        or 0 < recipe.patience <= _stalled_for(history)
-        or sum(epoch["minutes"] for epoch in history) >= (recipe.minutes or math.inf)
-    )
-
-
-def _stalled_for(history: list[Epoch]) -> int:
-    losses = [epoch["validation loss"] for epoch in history]
-    return len(losses) - 1 - losses.index(min(losses)) if losses else 0
 
 
 def _draw(task: Task, rows: list[Row], epoch: int) -> list[Row]:

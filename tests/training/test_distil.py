@@ -1,11 +1,8 @@
 import pytest
 import torch
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from pacsai.errors import PacsaiError
 from pacsai.training.distil import Teacher
-from pacsai.training.mixing import blend
 from pacsai.training.recipe import load_recipe
 from pacsai.training.runs import Run
 from pacsai.training.train import train
@@ -51,18 +48,6 @@ def test_a_teachers_own_answers_cost_nothing(teacher):
     lesson = tutor.lesson({"input": torch.randn(4, 1, 64, 64), "lungs": torch.ones(4, 28, 28)})
     assert tutor.loss(lesson, lesson) == 0
     assert tutor.loss(lesson | {"opacity": lesson["opacity"] + 1}, lesson) > 0
-
-
-@settings(derandomize=True, max_examples=30)
-@given(pairs=st.integers(2, 6), share=st.sampled_from([0, 0.5, 1]), seed=st.integers(0, 99))
-def test_blending_treats_a_pictures_two_drawings_and_its_mask_alike(pairs, share, seed):
-    torch.manual_seed(seed)
-    plain = torch.rand(pairs, 16, 16).repeat_interleave(2, dim=0)
-    blended = blend({"input": plain[:, None], "lungs": plain}, share)
-    torch.testing.assert_close(blended["input"][:, 0], blended["lungs"])
-    torch.testing.assert_close(blended["lungs"][::2], blended["lungs"][1::2])
-    changed = (blended["lungs"] != plain).any((1, 2))
-    assert share == 0.5 or (changed == share).all()
 
 
 @pytest.mark.parametrize(

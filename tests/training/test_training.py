@@ -4,8 +4,9 @@ import torch
 from pacsai.errors import PacsaiError
 from pacsai.training.recipe import load_recipe
 from pacsai.training.runs import Run
+from pacsai.training.schedule import finished, learning_rate
 from pacsai.training.tasks import TASKS
-from pacsai.training.train import _draw, _gap_within_pairs, finished, learning_rate, train
+from pacsai.training.train import _draw, _gap_within_pairs, train
 
 TINY = {
     "backbone": "test_resnet",
