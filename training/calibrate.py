@@ -20,7 +20,7 @@ from pacsai.training.tables import Row
 log = logging.getLogger(__name__)
 
 #: False alarms are costly, so "present" starts where this share of the negatives lies below.
-SPECIFICITY = {Label.PNEUMONIA: 0.93, Label.COVID19: 0.98}
+SPECIFICITY = {Label.PNEUMONIA: 0.92, Label.COVID19: 0.97}
 #: "Absent" ends where this share of the positives lies above.
 SENSITIVITY = {Label.PNEUMONIA: 0.82, Label.COVID19: 0.85}
 LEAST_OF_EACH_CLASS = 10

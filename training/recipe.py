@@ -55,7 +55,8 @@ class Recipe(BaseModel):
     schedule: Literal["cosine", "plateau", "step", "constant"] = "cosine"
     #: Epochs without a better validation loss before stopping. 0 never stops early.
     patience: NonNegativeInt = 0
-    keep_best: PositiveInt = 1
+    #: Checkpoints kept, by validation loss. 0 keeps the last epoch instead.
+    keep_best: NonNegativeInt = 1
     precision: Literal["fp32", "bf16"] = "fp32"
     augmentation: Augmentation = "strong"
     #: The share of pictures whose look the strong augmentation changes. The rest are only moved and blurred.

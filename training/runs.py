@@ -58,7 +58,7 @@ class Run:
     def checkpoints(self) -> list[Path]:
         """The kept weights, lowest validation loss first."""
         ranked = sorted(self.history, key=lambda epoch: epoch["validation loss"])
-        return [self._weights(epoch) for epoch in ranked[: self.recipe.keep_best]]
+        return [self._weights(epoch) for epoch in ranked[: self.recipe.keep_best] or self.history[-1:]]
 
     def network(self, rank: int = 0) -> Network:
         checkpoints = self.checkpoints()

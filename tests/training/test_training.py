@@ -45,6 +45,17 @@ def test_a_killed_run_resumes_to_the_same_weights(data, tmp_path, monkeypatch):
         train(recipe.model_copy(update={"seed": 9}), data, killed)
 
 
+@pytest.mark.parametrize(("keep_best", "kept"), [(0, [3]), (1, [2]), (2, [2, 1])])
+def test_a_run_keeps_its_best_epochs_or_its_last(tmp_path, keep_best, kept):
+    run, epochs = Run(tmp_path), []
+    run.begin(load_recipe("paper/global", {"keep_best": keep_best}))
+    for number, loss in enumerate([2, 1, 3], 1):
+        epochs.append({"epoch": number, "validation loss": loss})
+        run.record({"network": number, "history": epochs})
+    assert [torch.load(path) for path in run.checkpoints()] == kept
+    assert len(list(tmp_path.glob("epoch-*"))) == len(kept)
+
+
 def test_the_papers_schedule_slows_after_three_bad_epochs_and_stops_after_five():
     recipe = load_recipe("paper/global")
     assert learning_rate(recipe, history(2, 1, 3, 3), 0.5) == 1e-3
