@@ -68,8 +68,9 @@ class LungFinder:
         located = self.localiser(
             [whole_input(*case, self.localiser.size) for case in zip(pictures, frames, strict=True)]
         )
+        # The margin stops at the frame, so that a border does not change what the segmenter sees.
         boxes = [
-            Box(*found["box"].tolist()).within(frame).grown(SEGMENTER_MARGIN).snapped(picture.shape)
+            Box(*found["box"].tolist()).grown(SEGMENTER_MARGIN).within(frame).snapped(picture.shape)
             for found, frame, picture in zip(located, frames, pictures, strict=True)
         ]
         size = self.segmenter.size
