@@ -38,8 +38,6 @@ class Recipe(BaseModel):
     frozen: tuple[str, ...] = ()
     #: Blurs the backbone's maps before each stride, so that a shift of a pixel does not move its scores.
     antialiased: bool = False
-    #: The chance that training skips the backbone's last residual branch; earlier ones are skipped less.
-    drop_path: Probability = 0.0
 
     seed: int = 0
     epochs: PositiveInt = 40
@@ -69,8 +67,6 @@ class Recipe(BaseModel):
     only: dict[str, str] = {}
 
     # The rest is for classifiers.
-    #: The side to which the input is enlarged for the backbone, which gives it finer maps but no more detail.
-    magnified: PositiveInt | None = None
     normalisation: Normalisation = "lung"
     framing: Framing = "segmented"
     balance: Literal["none", "label", "source"] = "label"
@@ -85,18 +81,18 @@ class Recipe(BaseModel):
     consistency: NonNegativeFloat = 0.0
     #: The share of pictures with an infection mask whose infection is exchanged with a control's lung.
     grafted: Probability = 0.0
-    #: Learns a teacher's answers instead of the labels.
-    student: bool = False
-    #: The share of a student's pictures that are blended with another.
-    blended: Probability = 0.5
 
     @model_validator(mode="after")
     def _options_fit_together(self) -> Self:
         if self.consistency and (self.batch_size % 2 or self.network not in ("global", "local")):
             raise ValueError("consistency needs a global or local network and an even batch_size")
-        if self.grafted and not self.opacity_weight:
-            raise ValueError("grafted needs an opacity_weight above 0")
+        if self.grafted and self.network not in ("global", "local"):
+            raise ValueError("grafted needs a global or local network")
         return self
+
+    @property
+    def uses_infection_masks(self) -> bool:
+        return bool(self.opacity_weight or self.grafted)
 
 
 def load_recipe(name: str, overrides: dict[str, Any] | None = None) -> Recipe:

@@ -16,8 +16,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from pacsai.errors import PacsaiError
 from pacsai.training.data import Data
-from pacsai.training.distil import Teacher
-from pacsai.training.mixing import graft
+from pacsai.training.graft import graft
 from pacsai.training.networks.backbone import Tensors
 from pacsai.training.recipe import Recipe
 from pacsai.training.restore import restore
@@ -45,19 +44,9 @@ class Samples(Dataset[Sample]):
         return self.task.sample(self.rows[index], rng, training=self.epoch is not None)
 
 
-def train(
-    recipe: Recipe,
-    data: Data,
-    run: Run,
-    fine_tune: bool = False,
-    workers: int = 0,
-    taught_by: Run | None = None,
-) -> None:
+def train(recipe: Recipe, data: Data, run: Run, fine_tune: bool = False, workers: int = 0) -> None:
     """Trains, or resumes after the last whole epoch. Fine-tuning starts from the weights in `data`'s bundle."""
-    if recipe.student != (taught_by is not None):
-        raise PacsaiError("A recipe with student=true needs --teacher, and no other recipe takes it.")
     accelerator = Accelerator()
-    teacher = Teacher.of(recipe, taught_by, accelerator.device) if taught_by else None
     task = TASKS[recipe.network](recipe, data)
     training_rows, validation_rows = task.rows("train"), task.rows("validation")
     if not training_rows or not validation_rows:
@@ -103,7 +92,7 @@ def train(
                 rate = learning_rate(recipe, history, (step + 0.5) / len(loader))
                 for group in optimiser.param_groups:
                     group["lr"] = rate * group.get("share", 1)
-                loss = _loss(network, batch, task, teacher)
+                loss = _loss(network, batch, task)
                 optimiser.zero_grad()
                 accelerator.backward(loss)
                 optimiser.step()
@@ -142,11 +131,10 @@ def _draw(task: Task, rows: list[Row], epoch: int) -> list[Row]:
     return [rows[index] for index in chosen]
 
 
-def _loss(network: nn.Module, batch: Tensors, task: Task, teacher: Teacher | None) -> Tensor:
+def _loss(network: nn.Module, batch: Tensors, task: Task) -> Tensor:
     batch = graft(batch, task.recipe.grafted) if task.recipe.grafted else batch
-    batch = teacher.lesson(batch) if teacher else batch
     outputs = _forward(network, batch, task.recipe)
-    loss = (teacher or task).loss(outputs, batch)
+    loss = task.loss(outputs, batch)
     if task.recipe.consistency:
         loss = loss + task.recipe.consistency * _gap_within_pairs(outputs["logits"])
     return loss
@@ -162,9 +150,8 @@ def _by_rate(network: nn.Module, recipe: Recipe) -> list[dict[str, Any]]:
     groups: dict[float, list[nn.Parameter]] = {}
     for name, parameter in network.named_parameters():
         if parameter.requires_grad:
-            groups.setdefault(recipe.backbone_rate if name.startswith("backbone.") else 1, []).append(
-                parameter
-            )
+            share = recipe.backbone_rate if name.startswith("backbone.") else 1
+            groups.setdefault(share, []).append(parameter)
     return [{"params": parameters, "share": share} for share, parameters in groups.items()]
 
 

@@ -96,9 +96,6 @@ def train(
     bundle: Annotated[
         Path | None, typer.Option(help="Outlines the lungs for a classifier. Default: the shipped one.")
     ] = None,
-    teacher: Annotated[
-        Path | None, typer.Option(help="A classifier's run, whose answers are learnt instead of the labels.")
-    ] = None,
     workers: Annotated[
         int, typer.Option(min=0, help="Processes that load pictures. Use several with a GPU.")
     ] = 0,
@@ -116,8 +113,7 @@ def train(
     tables = Data(data, bundle, cache=out.parent / ".lung-masks")
     for repeat in range(repeats):
         run = Run(out / str(repeat + 1) if repeats > 1 else out)
-        seeded = first.model_copy(update={"seed": first.seed + repeat})
-        train_network(seeded, tables, run, fine_tune, workers, Run(teacher) if teacher else None)
+        train_network(first.model_copy(update={"seed": first.seed + repeat}), tables, run, fine_tune, workers)
 
 
 def export(

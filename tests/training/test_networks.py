@@ -13,7 +13,9 @@ from pacsai.training.restore import restore
 from pacsai.training.tasks import TASKS
 
 RECIPES = [(f"{path.parent.name}/{path.stem}", {}) for path in sorted(BUILT_IN.glob("*/*.toml"))]
-RECIPES += [("paper/local", {"backbone": name}) for name in ("resnet18", "inception_v4")]
+RECIPES += [
+    ("paper/local", {"backbone": name}) for name in ("resnet18", "inception_v4", "test_vit", "test_convnext")
+]
 
 
 @pytest.mark.parametrize(("name", "overrides"), RECIPES)

@@ -23,7 +23,11 @@ def history(*losses):
 
 
 def test_a_killed_run_resumes_to_the_same_weights(data, tmp_path, monkeypatch):
-    recipe, unbroken, killed = load_recipe("paper/global", TINY), Run(tmp_path / "a"), Run(tmp_path / "b")
+    recipe, unbroken, killed = (
+        load_recipe("paper/global", TINY | {"grafted": 0.7}),
+        Run(tmp_path / "a"),
+        Run(tmp_path / "b"),
+    )
     train(recipe, data, unbroken)
     record = Run.record
 
@@ -54,6 +58,15 @@ def test_a_run_keeps_its_best_epochs_or_its_last(tmp_path, keep_best, kept):
         run.record({"network": number, "history": epochs})
     assert [torch.load(path) for path in run.checkpoints()] == kept
     assert len(list(tmp_path.glob("epoch-*"))) == len(kept)
+
+
+def test_the_backbone_learns_at_its_own_rate(data, tmp_path):
+    recipe, run = load_recipe("paper/global", TINY | {"epochs": 1, "backbone_rate": 1e-4}), Run(tmp_path)
+    train(recipe, data, run)
+    torch.manual_seed(recipe.seed)
+    before = dict(TASKS["global"].network(recipe).named_parameters())
+    moved = {name: (weight - before[name]).abs().max() for name, weight in run.network().named_parameters()}
+    assert 0 < moved["backbone.conv1.0.weight"] < moved["activation.weight"] / 1000
 
 
 def test_the_papers_schedule_slows_after_three_bad_epochs_and_stops_after_five():
@@ -92,6 +105,7 @@ def test_balancing_draws_each_class_equally_and_a_left_out_source_is_gone(data):
         ("paper/global", {"epoch": 3}, "epoch: Extra"),
         ("paper/global", {"size": 0}, "size"),
         ("default/global", {"batch_size": 7}, "even batch_size"),
+        ("paper/widenet", {"grafted": 0.5}, "needs a global or local"),
     ],
 )
 def test_a_bad_recipe_names_its_fault(name, overrides, message):

@@ -99,7 +99,9 @@ def overlaps(frame: pd.DataFrame) -> Table:
     for convention, group in frame.groupby("masks from") if "masks from" in frame else ():
         for source, part in by_source(group):
             row = table[f"{convention}: {source}"] = {"Images": len(part)}
-            for column in part.columns.intersection(["lung dice", "opacity dice", "peak inside"]):
+            for column in part.columns.intersection(
+                ["lung dice", "opacity dice", "if all lung were opaque", "peak inside"]
+            ):
                 known = part.dropna(subset=column)
                 row[column.capitalize()] = metrics.mean(known[column], known["patient"])
     return table

@@ -48,4 +48,6 @@ def _overlaps(row: Row, reading: Reading, result: Examination, opaque_from: floa
         figures["peak inside"] = float(np.mean(infected[reading.heatmap == reading.heatmap.max()]) > 0.5)
         if opaque_from and (opacity := opacity_in_lungs(result)) is not None:
             figures["opacity dice"] = dice(opacity >= opaque_from, infected)
+            # Infections are often so wide that this is hard to beat.
+            figures["if all lung were opaque"] = dice(reading.lungs > 0, infected)
     return figures

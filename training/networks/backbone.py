@@ -30,10 +30,8 @@ def feature_backbone(recipe: Recipe, stages: Sequence[int]) -> Any:
     if not timm.is_model(recipe.backbone):
         raise PacsaiError(f"timm has no backbone {recipe.backbone!r}. An example is resnet18.a1_in1k.")
     options: dict[str, Any] = {"in_chans": 1, "features_only": True, "out_indices": stages}
-    if recipe.drop_path:
-        options["drop_path_rate"] = recipe.drop_path
     if getattr(timm.get_pretrained_cfg(recipe.backbone), "fixed_input_size", False):
-        options["img_size"] = recipe.magnified or recipe.size
+        options["img_size"] = recipe.size
     try:
         backbone = timm.create_model(recipe.backbone, pretrained=recipe.pretrained, **options)
     except OSError as error:

@@ -33,8 +33,6 @@ class GlobalClassifier(Classifier):
         self.served = ("logits", "evidence", "opacity") if self.opacity else ("logits", "evidence")
 
     def forward(self, crops: Tensor) -> Tensors:
-        if self.recipe.magnified:
-            crops = F.interpolate(crops, self.recipe.magnified, mode="bilinear")
         features = self.backbone(crops)
         maps = {"opacity": self.opacity(features).float()} if self.opacity else {}
         logits, evidence = self.pool(features[-1], self.activation(features[-1]).float(), maps.get("opacity"))

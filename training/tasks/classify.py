@@ -35,7 +35,7 @@ class GlobalTask(Task):
 
     def rows(self, split: str) -> list[Row]:
         rows = self.data.rows(FINDINGS, split, self.recipe)
-        if self.recipe.opacity_weight:
+        if self.recipe.uses_infection_masks:
             outlined = [row for row in self.data.rows(LUNGS, split, self.recipe) if row.infection_mask]
             by_image = {row.image: row for row in rows}
             for row in outlined:
@@ -73,7 +73,7 @@ class GlobalTask(Task):
             "input": classifier_input(crop, recipe.size, recipe.normalisation, recipe.framing),
             "truth": np.array([math.nan if value is None else value for value in truth.values()], np.float32),
         }
-        if recipe.opacity_weight:
+        if recipe.uses_infection_masks:
             opaque = infection[0] if infection else np.zeros_like(lungs)
             for name, plane in (("lungs", lungs), ("opaque", opaque)):
                 sample[name] = crop.box.crop(plane, OPACITY_GRID) / np.float32(255)
@@ -90,7 +90,7 @@ class GlobalTask(Task):
             outputs["logits"], truth.nan_to_num(), weights, reduction="sum"
         )
         if self.recipe.opacity_weight:
-            loss = loss + self.recipe.opacity_weight * _opacity_loss(on_grid(outputs["opacity"]), batch)
+            loss = loss + self.recipe.opacity_weight * _opacity_loss(_on_grid(outputs["opacity"]), batch)
         return loss / len(truth)
 
     def metrics(self, outputs: Tensors, batch: Tensors) -> dict[str, float]:
@@ -102,7 +102,7 @@ class GlobalTask(Task):
             if label is not Label.CONTROL and len(truth[known].unique()) == 2:
                 scores[f"{label} AUC"] = float(roc_auc_score(truth[known], logits[known]))
         if "opacity" in outputs and (outlined := batch["opaque"].amax((1, 2)) > 0).any():
-            found = (on_grid(outputs["opacity"]) > 0) * batch["lungs"]
+            found = (_on_grid(outputs["opacity"]) > 0) * batch["lungs"]
             scores["opacity dice"] = dice(found.round(), batch["opaque"].round())[outlined].mean().item()
         return scores
 
@@ -127,7 +127,7 @@ class WideNetTask(GlobalTask):
         return (margins.sum(1) * torch.where(covid[:, 0] == 1, 1 - self.covid_share, self.covid_share)).mean()
 
 
-def on_grid(logits: Tensor) -> Tensor:
+def _on_grid(logits: Tensor) -> Tensor:
     return F.interpolate(logits, (OPACITY_GRID, OPACITY_GRID), mode="bilinear")[:, 0]
 
 

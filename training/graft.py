@@ -1,4 +1,4 @@
-"""Makes new lung crops from two patients of one batch.
+"""Parts a disease from its source's look, by joining the lung crops of two patients in one batch.
 
 Neighbours in a batch are treated alike, because they may be two drawings of one picture.
 """
@@ -8,20 +8,6 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from pacsai.training.networks.backbone import Tensors
-
-
-def blend(planes: Tensors, share: float) -> Tensors:
-    """Fades that share of the pictures, from top to bottom, into another patient's.
-
-    No label fits the result, but a teacher can answer for it, so there are always new cases to learn from.
-    """
-    chosen, seam, steepness = _for_each_pair(planes["input"], 3).T[..., None]
-    blended = {}
-    for name, plane in planes.items():
-        heights = torch.linspace(0, 1, plane.shape[-2], device=plane.device)
-        other = ((heights - 0.2 - 0.6 * seam) * (2 + 38 * steepness)).sigmoid() * (chosen < share)
-        blended[name] = plane.lerp(plane.roll(2, 0), other.view(len(plane), *[1] * (plane.ndim - 3), -1, 1))
-    return blended
 
 
 def graft(batch: Tensors, share: float) -> Tensors:

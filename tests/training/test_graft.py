@@ -1,22 +1,8 @@
 import torch
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
-from pacsai.training.mixing import blend, graft
+from pacsai.training.graft import graft
 
 COVID, CONTROL = [1.0, 1.0, 0.0], [0.0, 0.0, 1.0]
-
-
-@settings(derandomize=True, max_examples=30)
-@given(pairs=st.integers(2, 6), share=st.sampled_from([0, 0.5, 1]), seed=st.integers(0, 99))
-def test_blending_treats_a_pictures_two_drawings_and_its_mask_alike(pairs, share, seed):
-    torch.manual_seed(seed)
-    plain = torch.rand(pairs, 16, 16).repeat_interleave(2, dim=0)
-    blended = blend({"input": plain[:, None], "lungs": plain}, share)
-    torch.testing.assert_close(blended["input"][:, 0], blended["lungs"])
-    torch.testing.assert_close(blended["lungs"][::2], blended["lungs"][1::2])
-    changed = (blended["lungs"] != plain).any((1, 2))
-    assert share == 0.5 or (changed == share).all()
 
 
 def batch_of(*truths):
