@@ -60,15 +60,19 @@ def to_onnx(network: Network, size: int) -> onnx.ModelProto:
 def quantise(network: Network, size: int, examples: Sequence[NetworkInput]) -> bytes:
     """Runs the backbone in int8 where that is safe, and stores all other large weights as int8.
 
-    Depthwise backbones such as MobileNet lose accuracy with int8 activations and gain little speed.
+    Transformers, and depthwise backbones such as MobileNet, lose accuracy with int8 activations and gain
+    little speed.
     """
     model = to_onnx(network, size)
     backbone = _nodes_in(model, ".backbone", ".encoder")
     for described in (model.graph, *model.graph.node, *model.graph.value_info, *model.graph.initializer):
         # The exporter records stack traces, which name the exporting machine's folders.
         del described.metadata_props[:]
-    depthwise = any(isinstance(m, nn.Conv2d) and m.groups == m.in_channels > 1 for m in network.modules())
-    if backbone and network.recipe.int8_activations and not depthwise:
+    fragile = any(
+        isinstance(m, nn.LayerNorm) or (isinstance(m, nn.Conv2d) and m.groups == m.in_channels > 1)
+        for m in network.modules()
+    )
+    if backbone and network.recipe.int8_activations and not fragile:
         model = _with_int8_activations(model, backbone, examples)
     _store_weights_as_int8(model.graph)
     return bytes(model.SerializeToString())

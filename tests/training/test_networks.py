@@ -4,10 +4,11 @@ import torch
 from torch.utils.data import default_collate
 
 from pacsai.inference.bundle import Bundle
-from pacsai.inference.runtime import load
+from pacsai.inference.runtime import Session, load
 from pacsai.training.networks.backbone import feature_backbone
 from pacsai.training.networks.classifiers import _chain
 from pacsai.training.networks.widenet import Capsules, WideNet, squash
+from pacsai.training.quantise import quantise
 from pacsai.training.recipe import BUILT_IN, load_recipe
 from pacsai.training.restore import restore
 from pacsai.training.tasks import TASKS
@@ -45,6 +46,16 @@ def test_torch_agrees_with_the_shipped_onnx(data, name):
     with torch.no_grad():
         eager = network(torch.from_numpy(np.stack(examples)))[first].numpy()
     np.testing.assert_allclose(served, eager, atol=0.01, rtol=0.02)
+
+
+def test_a_transformer_is_exported_without_rounding_its_activations():
+    torch.manual_seed(0)
+    recipe = load_recipe("paper/local", {"backbone": "test_vit", "pretrained": False, "size": 64})
+    network, pictures = TASKS["local"].network(recipe).eval(), torch.randn(3, 1, 64, 64)
+    graph = quantise(network, 64, list(pictures.numpy()))
+    assert b"QuantizeLinear" not in graph
+    served = [outputs["logits"] for outputs in Session(graph, 64)(list(pictures.numpy()))]
+    np.testing.assert_allclose(served, network(pictures)["logits"].detach(), atol=0.01)
 
 
 def test_an_antialiased_backbone_moves_less_under_a_shift_of_one_pixel():
