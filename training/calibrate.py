@@ -1,6 +1,7 @@
 """Fits a bundle's calibration, thresholds and novelty scale. Never reads the test split."""
 
 import logging
+from collections.abc import Collection
 
 import numpy as np
 from sklearn.covariance import EmpiricalCovariance
@@ -31,11 +32,20 @@ class TooFewCases(PacsaiError):
     pass
 
 
-def calibrate(bundle: Bundle, data: Data, earlier: Manifest | None = None) -> Manifest:
-    """`earlier` has the same classifiers, and keeps its say wherever `data` has too few cases."""
+def calibrate(
+    bundle: Bundle, data: Data, earlier: Manifest | None = None, without: Collection[str] = ()
+) -> Manifest:
+    """`earlier` has the same classifiers, and keeps its say wherever `data` has too few cases.
+
+    `without` names the sources that training left out, which must stay unseen here too.
+    """
     analyser = Analyser(bundle)
+    findings, lungs = (
+        [row for row in data.rows(table, "validation") if row.source not in without]
+        for table in (FINDINGS, LUNGS)
+    )
     rows, logits, descriptions = [], [], []
-    for row, result in examine(analyser, data.rows(FINDINGS, "validation"), "Calibrating"):
+    for row, result in examine(analyser, findings, "Calibrating"):
         if isinstance(result, Examination):
             rows.append(row)
             logits.append(mean_logits(result.opinions))
@@ -62,7 +72,7 @@ def calibrate(bundle: Bundle, data: Data, earlier: Manifest | None = None) -> Ma
             absent_below=round(1 - pneumonia.present_from, 2),
             g_mean=1 - pneumonia.g_mean,
         )
-    outlined = [row for row in data.rows(LUNGS, "validation") if row.infection_mask]
+    outlined = [row for row in lungs if row.infection_mask]
     opaque_from = earlier.opaque_from if earlier and not outlined else _opaque_from(analyser, outlined)
     fits = {"thresholds": thresholds, "appearance": _appearance(np.array(descriptions))}
     return manifest.model_copy(update=fits | {"opaque_from": opaque_from})

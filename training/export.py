@@ -67,7 +67,8 @@ def export(
             )
         manifest = Manifest(name=name, version=version, members=members, **parts)
         write_manifest(manifest, draft)
-        write_manifest(calibrate(Bundle.open(draft), data, earlier), draft)
+        left_out = {source.casefold() for run in runs for source in run.recipe.without}
+        write_manifest(calibrate(Bundle.open(draft), data, earlier, left_out), draft)
         out.mkdir(parents=True, exist_ok=True)
         for file in draft.iterdir():
             shutil.copyfile(file, out / file.name)

@@ -74,6 +74,14 @@ def test_the_papers_densenet161_trains_exports_and_serves(site, tmp_path):
     assert 0 < result["findings"]["pneumonia"]["probability"] < 1
 
 
+def test_a_source_left_out_of_training_is_left_out_of_calibration(site, tmp_path):
+    brief = [f"--set={setting}" for setting in ("size=32", "epochs=1", 'without=["A"]')]
+    pacsai("train", "paper/widenet", "--data", site, *brief, "--out", tmp_path / "run")
+    # Both sources together have 12 and 24, which would be enough.
+    with pytest.raises(PacsaiError, match="There are 6 and 12"):
+        pacsai("export", tmp_path / "run", "--data", site, "--out", tmp_path / "bundle")
+
+
 def test_recalibrating_keeps_the_weights_and_changes_the_identity(work):
     shipped, recalibrated = Bundle.open(), Bundle.open(work / "recalibrated")
     assert recalibrated.manifest.networks == shipped.manifest.networks
