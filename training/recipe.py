@@ -43,7 +43,7 @@ class Recipe(BaseModel):
     epochs: PositiveInt = 40
     #: Pictures drawn for one epoch; the size of the training split when unset.
     epoch_size: PositiveInt | None = None
-    #: Stops after the epoch in which this much training time has been spent.
+    #: Cuts the epoch short, validates and stops once this much time is spent. Raise it to go on with a run.
     minutes: PositiveFloat | None = None
     batch_size: PositiveInt = 32
     learning_rate: PositiveFloat = 1e-3

@@ -34,24 +34,21 @@ class Run:
     def begin(self, recipe: Recipe) -> dict[str, Any] | None:
         """Returns the state to resume from, if there is one."""
         last = self.folder / "last.pt"
-        if not last.is_file():
-            self.folder.mkdir(parents=True, exist_ok=True)
-            (self.folder / "recipe.json").write_text(recipe.model_dump_json(indent=1))
-            return None
-        if changed := [name for name, value in recipe if getattr(self.recipe, name) != value]:
+        earlier = self.recipe.model_copy(update={"minutes": recipe.minutes}) if last.is_file() else recipe
+        if changed := [name for name, value in recipe if getattr(earlier, name) != value]:
             raise PacsaiError(
                 f"{self.folder} holds a run with another {', '.join(changed)}. Choose a new folder."
             )
-        return torch.load(last, map_location="cpu")
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self._write(recipe.model_dump_json(indent=1), "recipe.json")
+        return torch.load(last, map_location="cpu") if last.is_file() else None
 
     def record(self, state: dict[str, Any]) -> None:
         """Ends an epoch. Ordered so that a kill at any point leaves a run that resumes."""
         history = state["history"]
         self._save(state["network"], self._weights(history[-1]))
         self._save(state, self.folder / "last.pt")
-        draft = self.folder / "history.draft"
-        draft.write_text(json.dumps(history, indent=1))
-        draft.replace(self.folder / "history.json")
+        self._write(json.dumps(history, indent=1), "history.json")
         for path in set(self.folder.glob("epoch-*.pt")) - set(self.checkpoints()):
             path.unlink()
 
@@ -71,6 +68,11 @@ class Run:
 
     def _weights(self, epoch: Epoch) -> Path:
         return self.folder / f"epoch-{epoch['epoch']:03.0f}.pt"
+
+    def _write(self, text: str, name: str) -> None:
+        draft = (self.folder / name).with_suffix(".draft")
+        draft.write_text(text)
+        draft.replace(self.folder / name)
 
     def _save(self, content: object, path: Path) -> None:
         draft = path.with_suffix(".draft")

@@ -26,8 +26,12 @@ def finished(recipe: Recipe, history: list[Epoch]) -> bool:
     return (
         len(history) >= recipe.epochs
         or 0 < recipe.patience <= _stalled_for(history)
-        or sum(epoch["minutes"] for epoch in history) >= (recipe.minutes or math.inf)
+        or minutes_left(recipe, history) <= 0
     )
+
+
+def minutes_left(recipe: Recipe, history: list[Epoch]) -> float:
+    return (recipe.minutes or math.inf) - sum(epoch["minutes"] for epoch in history)
 
 
 def _stalled_for(history: list[Epoch]) -> int:

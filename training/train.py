@@ -21,7 +21,7 @@ from pacsai.training.networks.backbone import Tensors
 from pacsai.training.recipe import Recipe
 from pacsai.training.restore import restore
 from pacsai.training.runs import Epoch, Run
-from pacsai.training.schedule import finished, learning_rate
+from pacsai.training.schedule import finished, learning_rate, minutes_left
 from pacsai.training.tables import Row
 from pacsai.training.tasks import TASKS
 from pacsai.training.tasks.base import Sample, Task
@@ -77,6 +77,7 @@ def train(recipe: Recipe, data: Data, run: Run, fine_tune: bool = False, workers
     with Progress(*columns, transient=True, disable=not accelerator.is_main_process) as progress:
         while not finished(recipe, history):
             epoch, started = len(history) + 1, time.monotonic()
+            deadline = started + 60 * minutes_left(recipe, history)
             torch.manual_seed(recipe.seed * 10_000 + epoch)
             samples = Samples(task, _draw(task, training_rows, epoch), epoch)
             # Batch normalisation cannot learn from a last batch of one.
@@ -98,6 +99,8 @@ def train(recipe: Recipe, data: Data, run: Run, fine_tune: bool = False, workers
                 optimiser.step()
                 losses.append(loss.detach())
                 progress.advance(bar)
+                if recipe.minutes and _any_process(accelerator, time.monotonic() > deadline):
+                    break
             progress.remove_task(bar)
             accelerator.free_memory()
             validation = DataLoader(Samples(task, validation_rows), recipe.batch_size, num_workers=workers)
@@ -108,7 +111,7 @@ def train(recipe: Recipe, data: Data, run: Run, fine_tune: bool = False, workers
                 torch.tensor(list(scores.values()), device=accelerator.device), "mean"
             )
             history.append(
-                {"epoch": epoch, "training loss": torch.stack(losses).mean().item()}
+                {"epoch": epoch, "steps": len(losses), "training loss": torch.stack(losses).mean().item()}
                 | dict(zip(scores, agreed.tolist(), strict=True))
             )
             if accelerator.is_main_process:
@@ -117,6 +120,13 @@ def train(recipe: Recipe, data: Data, run: Run, fine_tune: bool = False, workers
                 )
                 line = "  ".join(f"{name} {value:.4g}" for name, value in history[-1].items())
                 progress.console.print(line, soft_wrap=True)
+
+
+def _any_process(accelerator: Accelerator, condition: bool) -> bool:
+    """A process that left the loop alone would leave the others waiting for its gradients."""
+    if condition:
+        accelerator.set_trigger()
+    return bool(accelerator.check_trigger())
 
 
 def _draw(task: Task, rows: list[Row], epoch: int) -> list[Row]:

@@ -49,6 +49,15 @@ def test_a_killed_run_resumes_to_the_same_weights(data, tmp_path, monkeypatch):
         train(recipe.model_copy(update={"seed": 9}), data, killed)
 
 
+def test_a_time_budget_cuts_the_epoch_short_and_a_larger_one_goes_on(data, tmp_path):
+    run, settings = Run(tmp_path), TINY | {"epochs": 2, "epoch_size": 32}
+    train(load_recipe("paper/global", settings | {"minutes": 1e-9}), data, run)
+    assert [epoch["steps"] for epoch in run.history] == [1]
+    train(load_recipe("paper/global", settings | {"minutes": 60}), data, run)
+    assert [epoch["steps"] for epoch in run.history] == [1, 4]
+    assert run.recipe.minutes == 60
+
+
 @pytest.mark.parametrize(("keep_best", "kept"), [(0, [3]), (1, [2]), (2, [2, 1])])
 def test_a_run_keeps_its_best_epochs_or_its_last(tmp_path, keep_best, kept):
     run, epochs = Run(tmp_path), []
