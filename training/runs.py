@@ -39,8 +39,11 @@ class Run:
             raise PacsaiError(
                 f"{self.folder} holds a run with another {', '.join(changed)}. Choose a new folder."
             )
-        self.folder.mkdir(parents=True, exist_ok=True)
-        self._write(recipe.model_dump_json(indent=1), "recipe.json")
+        # Of several processes the main one comes first, and the others then find nothing to write.
+        path, text = self.folder / "recipe.json", recipe.model_dump_json(indent=1)
+        if not path.is_file() or path.read_text() != text:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            self._write(text, path.name)
         return torch.load(last, map_location="cpu") if last.is_file() else None
 
     def record(self, state: dict[str, Any]) -> None:

@@ -102,7 +102,10 @@ def train(
 ) -> None:
     """Train one network from a recipe."""
     with _train_extra():
+        from accelerate import PartialState
+
         from pacsai.training.data import Data
+        from pacsai.training.memory import keep_freed_memory
         from pacsai.training.recipe import load_recipe
         from pacsai.training.runs import Run
         from pacsai.training.train import train as train_network
@@ -111,9 +114,13 @@ def train(
         recipe, {name: _toml_value(value) for name, value in _pairs(settings, "--set").items()}
     )
     tables = Data(data, bundle, cache=out.parent / ".lung-masks")
+    keep_freed_memory()
     for repeat in range(repeats):
         run = Run(out / str(repeat + 1) if repeats > 1 else out)
         train_network(first.model_copy(update={"seed": first.seed + repeat}), tables, run, fine_tune, workers)
+    # Several processes that exit with their group still open can hang.
+    PartialState().wait_for_everyone()
+    PartialState().destroy_process_group()
 
 
 def export(
