@@ -11,7 +11,6 @@ from pacsai.training.runs import Run
 from tests.node import PACSAI
 from tests.peers import HOST, free_port
 
-
 COUNT_FAULTS = """
 import resource
 from pacsai.training.memory import keep_freed_memory
