@@ -123,7 +123,7 @@ def main(rounds: int = 15) -> None:
     card = Scorecard(r)
     card.time("R: the paper's networks in eager PyTorch", r)
     card.time("torchxrayvision's classifier and segmenter", xrayvision)
-    card.time("The paper-sized networks in our runtime", paper_sized, 1 / 2)
+    card.time("The paper-sized networks, forced into int8", paper_sized, 1 / 2)
     with tempfile.TemporaryDirectory() as scratch:
         image = save(new_image(), Path(scratch, "chest.dcm"))
         breakdown = in_one_process(card, image)

@@ -1,5 +1,6 @@
 """The yardsticks, and the paper-sized networks in our runtime. A network's speed needs no trained weights."""
 
+import math
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -64,6 +65,7 @@ def paper_sized() -> float:
         )
         if not path.exists():
             EXPORTED.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(quantise(TASKS[name].network(recipe), recipe.size, examples))
+            # Forced into int8, since random weights cannot say whether trained ones would survive it.
+            path.write_bytes(quantise(TASKS[name].network(recipe), recipe.size, examples, math.inf))
         steps.append(lambda session=Session(path.read_bytes(), recipe.size), one=examples[:1]: session(one))  # noqa: B008
     return median_seconds(*steps)

@@ -14,10 +14,16 @@ from onnxruntime import quantization
 from torch import Tensor, nn
 
 from pacsai.inference.preprocess import NetworkInput
-from pacsai.training.networks.backbone import Network
+from pacsai.inference.runtime import Outputs, Session
+from pacsai.training.networks.backbone import Network, architecture
+
+log = logging.getLogger(__name__)
 
 #: Smaller weights save nothing worth their rounding error.
 LEAST_WEIGHTS = 4096
+#: The error that int8 may add. A few outlying activations can take it past 10, as in DenseNet121 and ResNet50.
+TOLERANCE = 0.1
+CHECKED_EXAMPLES = 32
 
 
 class _Served(nn.Module):
@@ -57,8 +63,10 @@ def to_onnx(network: Network, size: int) -> onnx.ModelProto:
     return program.model_proto
 
 
-def quantise(network: Network, size: int, examples: Sequence[NetworkInput]) -> bytes:
-    """Runs the backbone in int8 where that is safe, and stores all other large weights as int8.
+def quantise(
+    network: Network, size: int, examples: Sequence[NetworkInput], tolerance: float = TOLERANCE
+) -> bytes:
+    """Runs the backbone in int8, and stores all other large weights as int8, as far as the answers survive it.
 
     Transformers, and depthwise backbones such as MobileNet, lose accuracy with int8 activations and gain
     little speed.
@@ -72,10 +80,32 @@ def quantise(network: Network, size: int, examples: Sequence[NetworkInput]) -> b
         isinstance(m, nn.LayerNorm) or (isinstance(m, nn.Conv2d) and m.groups == m.in_channels > 1)
         for m in network.modules()
     )
+    exact, checked = bytes(model.SerializeToString()), examples[:CHECKED_EXAMPLES]
+    wanted = Session(exact, size)(checked)
+    attempts = {"weights": model}
     if backbone and network.recipe.int8_activations and not fragile:
-        model = _with_int8_activations(model, backbone, examples)
-    _store_weights_as_int8(model.graph)
-    return bytes(model.SerializeToString())
+        attempts = {"activations": _with_int8_activations(model, backbone, examples)} | attempts
+    for rounded, attempt in attempts.items():
+        _store_weights_as_int8(attempt.graph)
+        graph = bytes(attempt.SerializeToString())
+        if (error := _error(Session(graph, size)(checked), wanted)) <= tolerance:
+            return graph
+        log.warning(
+            "%s keeps its %s in floats: in int8 its answers would move by %.0f%% of their spread.",
+            architecture(network),
+            rounded,
+            100 * error,
+        )
+    return exact
+
+
+def _error(found: Sequence[Outputs], wanted: Sequence[Outputs]) -> float:
+    """That of the worst output, as a share of how much the output varies between pictures."""
+    errors = []
+    for name in wanted[0]:
+        values, truth = (np.stack([outputs[name] for outputs in each]) for each in (found, wanted))
+        errors.append(np.sqrt(np.mean((values - truth) ** 2) / (truth.var(axis=0).mean() + 1e-18)))
+    return float(np.max(errors))
 
 
 def _nodes_in(model: onnx.ModelProto, *modules: str) -> list[str]:

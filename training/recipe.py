@@ -59,7 +59,7 @@ class Recipe(BaseModel):
     augmentation: Augmentation = "strong"
     #: The share of pictures whose look the strong augmentation changes. The rest are only moved and blurred.
     restyled: Probability = 1.0
-    #: Whether export may run the backbone in int8. Its weights are stored as int8 either way.
+    #: Whether export tries to run the backbone in int8. Its weights are stored as int8 either way.
     int8_activations: bool = True
     #: Sources left out of every table.
     without: tuple[str, ...] = ()

@@ -58,6 +58,26 @@ def test_a_transformer_is_exported_without_rounding_its_activations():
     np.testing.assert_allclose(served, network(pictures)["logits"].detach(), atol=0.01)
 
 
+@pytest.mark.parametrize(("outlier", "in_int8"), [(1, True), (1000, False)])
+def test_a_backbone_runs_in_int8_only_if_its_answers_survive(outlier, in_int8):
+    torch.manual_seed(0)
+    recipe = load_recipe("paper/global", {"size": 16, "backbone": "test_resnet", "pretrained": False})
+    network = TASKS["global"].network(recipe).eval()
+    first, second = torch.nn.Conv2d(1, 8, 3), torch.nn.Conv2d(8, network.activation.in_channels, 3)
+    with torch.no_grad():
+        # The same function, but one channel now takes up the whole range of int8.
+        first.weight[0] *= outlier
+        first.bias[0] *= outlier
+        second.weight[:, 0] /= outlier
+    network.backbone = torch.nn.Sequential(first, torch.nn.ReLU(), second).eval()
+    network.backbone.register_forward_hook(lambda _, __, maps: [maps])
+    pictures = torch.randn(16, 1, 16, 16) + torch.randn(16, 1, 1, 1)
+    graph = quantise(network, 16, list(pictures.numpy()))
+    assert (b"QuantizeLinear" in graph) is in_int8
+    served = [outputs["logits"] for outputs in Session(graph, 16)(list(pictures.numpy()))]
+    np.testing.assert_allclose(served, network(pictures)["logits"].detach(), atol=0.01)
+
+
 def test_an_antialiased_backbone_moves_less_under_a_shift_of_one_pixel():
     def moved(antialiased):
         torch.manual_seed(0)
