@@ -28,14 +28,14 @@ LEAST_OF_EACH_CLASS = 10
 LEAST_OPACITY_DICE = 0.75
 
 
-class TooFewCases(PacsaiError):
+class CannotCalibrate(PacsaiError):
     pass
 
 
 def calibrate(
     bundle: Bundle, data: Data, earlier: Manifest | None = None, without: Collection[str] = ()
 ) -> Manifest:
-    """`earlier` has the same classifiers, and keeps its say wherever `data` has too few cases.
+    """`earlier` has the same classifiers, and keeps its say wherever `data` cannot calibrate them.
 
     `without` names the sources that training left out, which must stay unseen here too.
     """
@@ -55,14 +55,16 @@ def calibrate(
         if any(label in member.labels for member in bundle.manifest.members):
             try:
                 calibration[label] = _platt(*_known(rows, logits, label))
-            except TooFewCases as shortage:
+                if earlier and earlier.calibration:
+                    _check_direction(calibration[label], earlier.calibration[label], label)
+            except CannotCalibrate as reason:
                 if not (earlier and earlier.calibration):
                     raise
-                log.warning("%s Its calibration and thresholds stay as they were.", shortage)
+                log.warning("%s Its calibration and thresholds stay as they were.", reason)
                 calibration[label], thresholds[label] = earlier.calibration[label], earlier.thresholds[label]
     fitted = [label for label in calibration if label not in thresholds]
     if not fitted:
-        raise TooFewCases(f"{data.location} has too few validation cases to calibrate anything.")
+        raise CannotCalibrate(f"{data.location} can calibrate neither finding, for the reasons above.")
     manifest = bundle.manifest.model_copy(update={"calibration": calibration})
     scores = [probabilities(each, manifest) for each in logits]
     thresholds |= {label: _thresholds(*_known(rows, scores, label), label) for label in fitted}
@@ -82,7 +84,7 @@ def _known(rows: list[Row], values: list[dict[Label, float]], label: Label) -> t
     pairs = [(row.truth(label), value[label]) for row, value in zip(rows, values, strict=True)]
     truth, known = np.array([pair for pair in pairs if pair[0] is not None]).reshape(-1, 2).T
     if min(truth.sum(), (1 - truth).sum()) < LEAST_OF_EACH_CLASS:
-        raise TooFewCases(
+        raise CannotCalibrate(
             f"Calibration needs at least {LEAST_OF_EACH_CLASS} analysable validation images with {label} and as "
             f"many without. There are {truth.sum():.0f} and {(1 - truth).sum():.0f}."
         )
@@ -94,6 +96,14 @@ def _platt(truth: Array, logits: Array) -> Calibration:
     spread = logits.std() + 1e-6
     fit = LogisticRegression(C=100).fit(logits[:, None] / spread, truth)
     return Calibration(slope=fit.coef_.item() / spread, intercept=fit.intercept_.item())
+
+
+def _check_direction(fitted: Calibration, earlier: Calibration, label: Label) -> None:
+    if fitted.slope * earlier.slope < 0:
+        raise CannotCalibrate(
+            f"Images with {label} score lower than those without, so a fit would reverse the calls. "
+            "Check that 1 and 0 are not swapped."
+        )
 
 
 def _thresholds(truth: Array, scores: Array, label: Label) -> Thresholds:

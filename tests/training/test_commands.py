@@ -88,6 +88,16 @@ def test_recalibrating_keeps_the_weights_and_changes_the_identity(work):
     assert recalibrated.manifest.calibration != shipped.manifest.calibration
 
 
+def test_swapped_labels_cannot_reverse_a_bundle(site, tmp_path, caplog):
+    table = pd.read_csv(site / "findings.csv")
+    swapped = table.assign(image=f"{site}/" + table.image, pneumonia=1 - table.pneumonia, covid19=0)
+    swapped.to_csv(tmp_path / "site.csv", index=False)
+    with pytest.raises(PacsaiError, match="neither finding"):
+        pacsai("export", "--data", tmp_path / "site.csv", "--out", tmp_path / "mine")
+    assert "would reverse the calls" in caplog.text
+    assert not (tmp_path / "mine").exists()
+
+
 def test_a_site_with_no_covid_cases_recalibrates_pneumonia_alone(site, tmp_path):
     table = pd.read_csv(site / "findings.csv").assign(covid19=0)
     table.assign(image=f"{site}/" + table.image).to_csv(tmp_path / "site.csv", index=False)
