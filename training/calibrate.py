@@ -6,6 +6,7 @@ from collections.abc import Collection
 import numpy as np
 from sklearn.covariance import EmpiricalCovariance
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import roc_auc_score
 
 from pacsai.errors import PacsaiError
 from pacsai.findings import Label
@@ -26,6 +27,7 @@ SPECIFICITY = {Label.PNEUMONIA: 0.92, Label.COVID19: 0.97}
 SENSITIVITY = {Label.PNEUMONIA: 0.82, Label.COVID19: 0.85}
 LEAST_OF_EACH_CLASS = 10
 LEAST_OPACITY_DICE = 0.75
+LEAST_USEFUL_AUC = 0.6
 
 
 class CannotCalibrate(PacsaiError):
@@ -67,7 +69,9 @@ def calibrate(
         raise CannotCalibrate(f"{data.location} can calibrate neither finding, for the reasons above.")
     manifest = bundle.manifest.model_copy(update={"calibration": calibration})
     scores = [probabilities(each, manifest) for each in logits]
-    thresholds |= {label: _thresholds(*_known(rows, scores, label), label) for label in fitted}
+    for label in fitted:
+        thresholds[label] = _thresholds(*_known(rows, scores, label), label)
+        _warn_if_useless(*_known(rows, logits, label), label)
     if pneumonia := thresholds.get(Label.PNEUMONIA):
         thresholds[Label.CONTROL] = Thresholds(
             present_from=round(1 - pneumonia.absent_below, 2),
@@ -103,6 +107,16 @@ def _check_direction(fitted: Calibration, earlier: Calibration, label: Label) ->
         raise CannotCalibrate(
             f"Images with {label} score lower than those without, so a fit would reverse the calls. "
             "Check that 1 and 0 are not swapped."
+        )
+
+
+def _warn_if_useless(truth: Array, logits: Array, label: Label) -> None:
+    """No error, since a run of a few steps is a fair way to try a recipe."""
+    if (auc := roc_auc_score(truth, logits)) < LEAST_USEFUL_AUC:
+        log.warning(
+            "The %s score has a validation AUC of %.2f, where chance is 0.5. Do not rely on its calls or heatmap.",
+            label,
+            auc,
         )
 
 

@@ -1,6 +1,7 @@
 """A site's whole journey: train, fine-tune, export, serve, evaluate, compare, explain."""
 
 import json
+import shutil
 
 import numpy as np
 import pandas as pd
@@ -96,6 +97,17 @@ def test_swapped_labels_cannot_reverse_a_bundle(site, tmp_path, caplog):
         pacsai("export", "--data", tmp_path / "site.csv", "--out", tmp_path / "mine")
     assert "would reverse the calls" in caplog.text
     assert not (tmp_path / "mine").exists()
+
+
+def test_export_names_a_score_that_tells_nothing(site, tmp_path, caplog):
+    table = pd.read_csv(site / "findings.csv")
+    for name in table.image:
+        shutil.copyfile(site / "2.png", tmp_path / name)
+    table.to_csv(tmp_path / "site.csv", index=False)
+    brief = [f"--set={setting}" for setting in ("size=32", "epochs=1")]
+    pacsai("train", "paper/widenet", "--data", site, *brief, "--out", tmp_path / "run")
+    pacsai("export", tmp_path / "run", "--data", tmp_path / "site.csv", "--out", tmp_path / "mine")
+    assert "The covid19 score has a validation AUC of 0.50" in caplog.text
 
 
 def test_a_site_with_no_covid_cases_recalibrates_pneumonia_alone(site, tmp_path):
