@@ -1,9 +1,9 @@
 # From the repository's root:
 #   docker build -f deploy/Dockerfile -t pacsai .
 #   docker build -f deploy/Dockerfile -t pacsai:cuda --target cuda .
-FROM python:3.11-slim-bookworm AS python
 
-FROM python AS build-cpu
+# The full image, because pip compiles pyjpegls.
+FROM python:3.14-trixie AS build-cpu
 COPY . /src
 RUN python -m venv /opt/pacsai && /opt/pacsai/bin/pip install --no-cache-dir /src
 
@@ -11,7 +11,7 @@ RUN python -m venv /opt/pacsai && /opt/pacsai/bin/pip install --no-cache-dir /sr
 FROM build-cpu AS build-cuda
 RUN /opt/pacsai/bin/pip install --no-cache-dir "/src[gpu]"
 
-FROM python AS runtime
+FROM python:3.14-slim-trixie AS runtime
 RUN groupadd --gid 10001 pacsai \
     && useradd --uid 10001 --gid pacsai --home-dir /var/lib/pacsai --shell /usr/sbin/nologin pacsai \
     && install -d -o pacsai -g pacsai -m 0700 /var/lib/pacsai

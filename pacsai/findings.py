@@ -1,7 +1,5 @@
 """What the networks say about one picture."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from enum import IntEnum, StrEnum
 from typing import TYPE_CHECKING

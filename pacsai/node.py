@@ -1,7 +1,7 @@
 """`pacsai serve`, assembled. This process reads headers, and never decodes pixels or runs a network."""
 
 from contextlib import ExitStack
-from typing import Protocol, Self, TypeVar
+from typing import Protocol, Self
 
 from pacsai.config.settings import Settings
 from pacsai.dashboard.app import create_app
@@ -22,9 +22,6 @@ class Service(Protocol):
     def stop(self) -> None: ...
     @property
     def alive(self) -> bool: ...
-
-
-S = TypeVar("S", bound=Service)
 
 
 class Node:
@@ -71,7 +68,7 @@ class Node:
         token = first_invitation(self.store.db)
         return invitation_link(self.url, token) if token else None
 
-    def _start(self, name: str, service: S) -> S:
+    def _start[S: Service](self, name: str, service: S) -> S:
         service.start()
         self._running.callback(service.stop)
         self._services[name] = service

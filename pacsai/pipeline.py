@@ -1,7 +1,5 @@
 """From DICOM files to outcomes: the one path that `analyze` and the workers share."""
 
-from __future__ import annotations
-
 import logging
 import time
 import traceback

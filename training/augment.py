@@ -62,7 +62,7 @@ def _band_gains(picture: Grey, rng: Generator) -> Grey:
     gains = np.exp(np.cumsum(rng.normal(0.03, 0.17, 5)))
     result = levels[-1]
     for gain, coarse, fine in zip(gains.tolist(), levels[:0:-1], levels[-2::-1], strict=True):
-        result = cv2.pyrUp(result - gain * coarse, dstsize=fine.shape[::-1]) + gain * fine
+        result = np.asarray(cv2.pyrUp(result - gain * coarse, dstsize=fine.shape[::-1])) + gain * fine
     return np.clip(result * 0.85 + 19, 0, 255).astype(np.uint8)
 
 
@@ -129,5 +129,5 @@ def reframe(planes: list[Grey], rng: Generator) -> list[Grey]:
 
 def roughen(mask: Grey, rng: Generator) -> Grey:
     """Moves a mask's edge by a few pixels, as another segmenter or resolution would."""
-    kernel = np.ones(rng.choice([1, 3, 5, 7], 2), np.uint8)
+    kernel = np.ones(rng.choice([1, 3, 5, 7], 2).tolist(), np.uint8)
     return np.asarray((cv2.dilate if rng.random() < 0.6 else cv2.erode)(mask, kernel), np.uint8)

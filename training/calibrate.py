@@ -98,7 +98,7 @@ def _known(rows: list[Row], values: list[dict[Label, float]], label: Label) -> t
 def _platt(truth: Array, logits: Array) -> Calibration:
     # Standardised, so that the penalty, which only guards against separable data, is the same for any network.
     spread = logits.std() + 1e-6
-    fit = LogisticRegression(C=100).fit(logits[:, None] / spread, truth)
+    fit = LogisticRegression(alpha=0.01).fit(logits[:, None] / spread, truth)
     return Calibration(slope=fit.coef_.item() / spread, intercept=fit.intercept_.item())
 
 

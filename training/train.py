@@ -82,9 +82,7 @@ def train(recipe: Recipe, data: Data, run: Run, fine_tune: bool = False, workers
             samples = Samples(task, _draw(task, training_rows, epoch), epoch)
             # Batch normalisation cannot learn from a last batch of one.
             drop_last = len(samples) > recipe.batch_size
-            loader = accelerator.prepare(
-                DataLoader(samples, recipe.batch_size, num_workers=workers, drop_last=drop_last)
-            )
+            loader = accelerator.prepare(_loader(samples, workers, drop_last))
             network.train()
             for module in frozen:
                 module.eval()
@@ -103,7 +101,7 @@ def train(recipe: Recipe, data: Data, run: Run, fine_tune: bool = False, workers
                     break
             progress.remove_task(bar)
             accelerator.free_memory()
-            validation = DataLoader(Samples(task, validation_rows), recipe.batch_size, num_workers=workers)
+            validation = _loader(Samples(task, validation_rows), workers)
             scores = _validate(task, bare, validation, accelerator.device)
             scores["minutes"] = (time.monotonic() - started) / 60
             # Averaged, so that every process comes to the same decision about stopping.
@@ -120,6 +118,17 @@ def train(recipe: Recipe, data: Data, run: Run, fine_tune: bool = False, workers
                 )
                 line = "  ".join(f"{name} {value:.4g}" for name, value in history[-1].items())
                 progress.console.print(line, soft_wrap=True)
+
+
+def _loader(samples: Samples, workers: int, drop_last: bool = False) -> DataLoader[Sample]:
+    return DataLoader(
+        samples,
+        samples.task.recipe.batch_size,
+        num_workers=workers,
+        drop_last=drop_last,
+        # Forked, because a task's ONNX sessions cannot be pickled, and each epoch would import PyTorch anew.
+        multiprocessing_context="fork" if workers else None,
+    )
 
 
 def _any_process(accelerator: Accelerator, condition: bool) -> bool:

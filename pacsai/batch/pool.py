@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from itertools import batched
 from multiprocessing import Pipe
 from pathlib import Path
 from queue import SimpleQueue
@@ -76,7 +77,7 @@ class _Child:
         if self._ready is None:
             try:
                 self._ready = self._receive()
-            except (EOFError, OSError):
+            except EOFError, OSError:
                 raise PacsaiError(
                     f"the analysis process stopped (exit status {self.process.wait()})"
                 ) from None
@@ -89,7 +90,7 @@ class _Child:
             if self._pipe.poll(timeout):
                 return self._receive()
             fault = Unreadable("timed_out", f"Reading the image took over {timeout:g} seconds.")
-        except (EOFError, OSError):
+        except EOFError, OSError:
             fault = Unreadable("crashed", "The image crashed the decoder.")
         self._replace()
         if refusal:
@@ -120,7 +121,7 @@ class _Child:
 
 class Pool:
     def __init__(self, task: Task, files: Sequence[Path]) -> None:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        cores = os.process_cpu_count() or 1
         count = max(1, min(cores, MOST_PROCESSES, len(files) // FILES_WORTH_A_PROCESS))
         self._files = files
         self.children = [
@@ -144,13 +145,13 @@ class Pool:
 
     def records(self) -> Iterator[Record]:
         """In the order of the files."""
-        starts = range(0, len(self._files), FILES_IN_A_BATCH)
-        for records in self._threads.map(self._analyse, starts):
+        batches = batched(self._files, FILES_IN_A_BATCH, strict=False)
+        for records in self._threads.map(self._analyse, batches):
             yield from records
 
-    def _analyse(self, start: int) -> list[Record]:
+    def _analyse(self, files: Sequence[Path]) -> list[Record]:
         child = self._idle.get()
         try:
-            return child.analyse(self._files[start : start + FILES_IN_A_BATCH])
+            return child.analyse(files)
         finally:
             self._idle.put(child)

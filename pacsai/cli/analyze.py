@@ -1,7 +1,5 @@
 """`pacsai analyze`: files or folders, with no server."""
 
-from __future__ import annotations
-
 import json
 from collections import Counter
 from collections.abc import Iterable

@@ -113,7 +113,7 @@ def _lines(path: Path) -> list[str]:
     return [line.strip() for line in lines if line.strip()]
 
 
-def _summarise(tally: "Tally") -> None:
+def _summarise(tally: Tally) -> None:
     typer.echo(
         f"Studies fetched: {tally.studies} ({tally.images} images). Fetched before: {tally.fetched_before}. "
         f"Without a chest radiograph: {tally.without_chest}. Failed: {tally.failures.total()}."

@@ -75,11 +75,12 @@ def erase(
     echo(f"Erased {count} image(s). Copies in the PACS and in backups remain.")
 
 
-def _open(config: Path | None, data_dir: Path | None, database: str | None, existing: bool) -> "Store":
+def _open(config: Path | None, data_dir: Path | None, database: str | None, existing: bool) -> Store:
     from pacsai.config.settings import load_settings
+    from pacsai.storage.spool import exists
     from pacsai.storage.store import Store
 
     settings = load_settings(config, data_dir=data_dir, database=database)
-    if existing and not (settings.data_dir / "spool").is_dir():
+    if existing and not exists(settings.data_dir / "spool"):
         raise PacsaiError(f"{settings.data_dir} holds no node's data. Give --data-dir or --config.")
     return Store.open(settings)

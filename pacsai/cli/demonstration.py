@@ -10,7 +10,6 @@ import time
 from contextlib import closing
 from importlib import resources
 from pathlib import Path
-from typing import TypeVar
 
 from pydicom import dcmread
 from pydicom.filereader import read_file_meta_info
@@ -32,7 +31,6 @@ from pacsai.storage.schema import UNFINISHED, Delivery, DeliveryState, Image, St
 HOST = "127.0.0.1"
 PATIENCE_SECONDS = 300
 
-T = TypeVar("T")
 console = Console(markup=False, highlight=False)
 
 
@@ -158,7 +156,7 @@ def _send(chest: Path, node: Node) -> None:
         raise PacsaiError("the node did not take the image. `pacsai check` may say why.")
 
 
-def _await(node: Node, query: Select[T]) -> T:
+def _await[T](node: Node, query: Select[T]) -> T:
     deadline = time.monotonic() + PATIENCE_SECONDS
     while time.monotonic() < deadline:
         with node.store.db.read() as session:

@@ -31,6 +31,7 @@ from pacsai.results.wording import model_line
 from pacsai.storage import bundles, outbox
 from pacsai.storage.database import Database, StorageError, cause, database_url
 from pacsai.storage.schema import BundleRole
+from pacsai.storage.spool import exists
 from pacsai.storage.store import Store
 from pacsai.storage.upgrade import REVISION
 
@@ -143,13 +144,13 @@ class _DatabaseProbe:
     def _look(self, settings: Settings) -> str:
         url = database_url(settings.database, settings.data_dir)
         shown = url.set(query={})
-        if url.get_backend_name() == "sqlite" and not Path(url.database or "").exists():
+        if url.get_backend_name() == "sqlite" and not exists(Path(url.database or "")):
             return f"{shown} will be created at the first start."
         with closing(Database(url)) as db, db.engine.connect() as connection:
             revision = MigrationContext.configure(connection).get_current_revision()
         if revision is None or revision < REVISION:
             return f"{shown} answers. Its tables will be brought up to date at the next start."
-        if not (settings.data_dir / "spool").is_dir():
+        if not exists(settings.data_dir / "spool"):
             raise StorageError(
                 f"{settings.data_dir} lacks this database's spool. Mount it, or correct --data-dir."
             )

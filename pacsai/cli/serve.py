@@ -79,7 +79,7 @@ def worker(
             workers.stop()
 
 
-def _begin(**flags: Any) -> "Settings":
+def _begin(**flags: Any) -> Settings:
     from pacsai import logs
     from pacsai.config.settings import load_settings
 

@@ -54,7 +54,7 @@ def _toml_value(text: str) -> Any:
         return text
 
 
-def _show(sections: Sequence["Section"], out: Path) -> None:
+def _show(sections: Sequence[Section], out: Path) -> None:
     """Each table in brief; the report has the intervals and the rows for each source."""
     from rich.console import Console
     from rich.table import Table

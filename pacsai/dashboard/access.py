@@ -1,7 +1,7 @@
 """Who may call what. A view is for administrators unless it is marked otherwise."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from flask import abort, current_app, g, redirect, request, session, url_for
 from flask_wtf import CSRFProtect
@@ -13,12 +13,11 @@ from pacsai.storage.users import Role
 
 DICOMWEB = "/dicom-web"
 
-View = TypeVar("View", bound=Callable[..., Any])
 
 csrf = CSRFProtect()
 
 
-def _mark(name: str) -> Callable[[View], View]:
+def _mark[View: Callable[..., Any]](name: str) -> Callable[[View], View]:
     def mark(view: View) -> View:
         setattr(view, name, True)
         return view

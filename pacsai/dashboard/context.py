@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import TypeVar, cast
+from typing import cast
 
 from flask import abort, current_app, g, redirect, request, url_for
 from sqlalchemy.orm import Session
@@ -16,8 +16,6 @@ from pacsai.storage import audit
 from pacsai.storage.store import Store
 
 MAX_ID = 2**63 - 1
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -54,7 +52,7 @@ def row_id(text: str) -> int:
     return int(text)
 
 
-def chosen(name: str, options: Mapping[str, T]) -> T:
+def chosen[T](name: str, options: Mapping[str, T]) -> T:
     """The option that a form's field names."""
     if request.form.get(name) not in options:
         abort(400, f"{name} must be one of: {', '.join(options)}.")

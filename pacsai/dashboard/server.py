@@ -118,7 +118,7 @@ class _Body(io.RawIOBase):
         try:
             if not self._broken:
                 return self._fill(memoryview(buffer))
-        except (OSError, ValueError):
+        except OSError, ValueError:
             self._broken = True
         raise ConnectionAbortedError("The request's body is cut short or malformed.")
 

@@ -172,5 +172,5 @@ def _parse(text: bytes, directory: Path) -> Manifest:
         raise BundleError(
             f"{directory / MANIFEST}: {'.'.join(map(str, first['loc']))}: {first['msg']}"
         ) from None
-    except (ValueError, KeyError, TypeError):
+    except ValueError, KeyError, TypeError:
         raise BundleError(f"{directory / MANIFEST} is not a bundle manifest.") from None

@@ -63,13 +63,13 @@ class Box:
     def height(self) -> float:
         return self.bottom - self.top
 
-    def grown(self, margin: float) -> "Box":
+    def grown(self, margin: float) -> Box:
         """Larger on each side by a share of its own size, but still inside the picture."""
         dx, dy = self.width * margin, self.height * margin
         edges = np.clip([self.left - dx, self.top - dy, self.right + dx, self.bottom + dy], 0, 1)
         return Box(*edges.tolist())
 
-    def within(self, outer: "Box") -> "Box":
+    def within(self, outer: Box) -> Box:
         """Reads this box as a part of `outer`, and gives it as a part of the whole picture."""
         return Box(
             outer.left + self.left * outer.width,
@@ -85,7 +85,7 @@ class Box:
 
         return span(self.top, self.bottom, shape[0]), span(self.left, self.right, shape[1])
 
-    def snapped(self, shape: tuple[int, ...]) -> "Box":
+    def snapped(self, shape: tuple[int, ...]) -> Box:
         """The region that `crop` really takes from a picture of this shape."""
         rows, columns = self.slices(shape)
         return Box(

@@ -31,11 +31,11 @@ def heatmap(opinions: Sequence[Opinion], opacity: Map | None, probability: float
     """
     inside = resize(opinions[0].crop.lungs, GRID, GRID) > 127
     maps = [_to_peak(_on_grid(opinion.outputs["evidence"]), inside) for opinion in opinions]
-    evidence = np.mean(maps, axis=0)
+    evidence: Map = np.mean(maps, axis=0)
     if opacity is not None:
         evidence = np.sqrt(evidence) * opacity
     # The networks' cells are coarser than the lungs' edge, and one that is mostly outside would pin the peak there.
-    evidence = cv2.GaussianBlur(evidence * inside, (0, 0), SMOOTHING)
+    evidence = np.asarray(cv2.GaussianBlur(evidence * inside, (0, 0), SMOOTHING))
     return np.rint(_to_peak(evidence, inside) * (255 * probability)).astype(np.uint8)
 
 

@@ -4,6 +4,7 @@ import ctypes
 import logging
 import os
 from collections.abc import Sequence
+from itertools import batched
 from typing import Literal
 
 import numpy as np
@@ -30,7 +31,7 @@ class Session:
     def __init__(self, graph: bytes, size: int, device: Device = "cpu", threads: int | None = None) -> None:
         options = ort.SessionOptions()
         options.log_severity_level = 3
-        options.intra_op_num_threads = threads or min(_usable_cores(), MOST_THREADS)
+        options.intra_op_num_threads = threads or min(os.process_cpu_count() or 1, MOST_THREADS)
         # Otherwise each network's threads spin on after its run, and starve the next stage.
         options.add_session_config_entry("session.force_spinning_stop", "1")
         # The default search benchmarks every convolution anew for each batch size.
@@ -48,8 +49,8 @@ class Session:
     def __call__(self, inputs: Sequence[NetworkInput]) -> list[Outputs]:
         """One set of outputs for each input."""
         results: list[Outputs] = []
-        for start in range(0, len(inputs), self.batch_limit):
-            arrays = self._session.run(None, {"input": np.stack(inputs[start : start + self.batch_limit])})
+        for batch in batched(inputs, self.batch_limit, strict=False):
+            arrays = self._session.run(None, {"input": np.stack(batch)})
             results += [dict(zip(self._names, parts, strict=True)) for parts in zip(*arrays, strict=True)]
         return results
 
@@ -101,7 +102,3 @@ def _gpu_present() -> bool:
         return bool(ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1").cuInit(0) == 0)
     except OSError:
         return False
-
-
-def _usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -30,7 +30,7 @@ class Agreement:
     unseen: Counter[str]
 
     @classmethod
-    def of(cls, cases: Sequence[Case]) -> "Agreement":
+    def of(cls, cases: Sequence[Case]) -> Agreement:
         return cls(
             Counter(call for _, call, seen in cases if seen),
             Counter(call for _, call, seen in cases if not seen),

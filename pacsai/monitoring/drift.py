@@ -37,7 +37,7 @@ class Window:
     refused: Proportion
 
     @classmethod
-    def of(cls, samples: Sequence[Sample]) -> "Window":
+    def of(cls, samples: Sequence[Sample]) -> Window:
         calls = [call for _, call, _ in samples if call is not None]
         return cls(
             size=len(samples),

@@ -134,7 +134,7 @@ class Lane(threading.Thread):
         try:
             self._sender.send(self._object(claim) if claim.file else self._message(claim))
             return None
-        except (Unreachable, SQLAlchemyError):
+        except Unreachable, SQLAlchemyError:
             raise
         except Deferred as error:
             reason = str(error)

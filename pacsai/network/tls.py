@@ -23,6 +23,8 @@ def server_context(tls: ServerTls) -> ssl.SSLContext:
 def client_context(tls: ClientTls) -> ssl.SSLContext:
     with _loading(f"the authority {tls.ca}"):
         context = ssl.create_default_context(cafile=tls.ca)
+    # Hospitals' own authorities often lack extensions that this demands. The chain and name are still checked.
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
     context.minimum_version = ssl.TLSVersion.TLSv1_2
     if tls.certificate:
         _load_identity(context, tls.certificate, tls.key)

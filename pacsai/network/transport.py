@@ -35,7 +35,7 @@ _DATA_PDU_TYPE = 4
 _TIMER_CHECK_SECONDS = 1.0
 
 
-def take_over(association: Association, connection: socket.socket | None = None, **options: Any) -> "Link":
+def take_over(association: Association, connection: socket.socket | None = None, **options: Any) -> Link:
     """Give a new association this module's transport, and return the link for `set_socket`."""
     association.dul = UpperLayer(association)
     association._reactor_checkpoint = _Checkpoint(association.dul)

@@ -1,7 +1,5 @@
 """From a DICOM file to a display-ready picture. The header modules load no codec, for the listener's sake."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import TYPE_CHECKING
 

@@ -102,7 +102,7 @@ class Tone:
         inverted = layout.photometric == "MONOCHROME1" or text(dataset, "PresentationLUTShape") == "INVERSE"
         values = modality.look_up(sample.astype(np.float32))
         tone = cls(modality, Window.spanning(values), inverted)
-        can_be_negative = modality.look_up(np.array(layout.range, np.float32)).min() < 0
+        can_be_negative = bool(modality.look_up(np.array(layout.range, np.float32)).min() < 0)
         for voi in (Table.read(dataset, "VOILUTSequence", can_be_negative), Window.read(dataset)):
             with np.errstate(all="ignore"):
                 if voi and np.ptp(np.percentile(voi.to_unit(values), [5, 95])) >= LEAST_CONTRAST:

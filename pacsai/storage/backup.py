@@ -10,7 +10,7 @@ from sqlalchemy import Table, delete, func, insert, select
 from pacsai.config.settings import Settings
 from pacsai.storage.database import StorageError
 from pacsai.storage.schema import Fact, Image, Worker
-from pacsai.storage.spool import sync
+from pacsai.storage.spool import exists, sync
 from pacsai.storage.store import Store
 from pacsai.storage.tables import metadata
 
@@ -21,7 +21,7 @@ COMPLETE = "backup-complete"
 def back_up(store: Store, directory: Path) -> int:
     """Safe while the node runs: rows are copied at one instant, and the files that they name never change."""
     directory = directory.absolute()
-    if directory.is_relative_to(store.data_dir) or (directory.exists() and any(directory.iterdir())):
+    if directory.is_relative_to(store.data_dir) or (exists(directory) and any(directory.iterdir())):
         raise StorageError(f"{directory} must be new or empty, and outside the data directory")
     with Store.open(Settings(data_dir=directory)) as backup:
         count = _copy_rows(store, backup)
@@ -33,7 +33,7 @@ def back_up(store: Store, directory: Path) -> int:
 
 def restore(directory: Path, store: Store) -> int:
     """Into a node that has never run. The rows go last, so one that was cut short can be run again."""
-    if not (directory / COMPLETE).exists():
+    if not exists(directory / COMPLETE):
         raise StorageError(f"{directory} is not a complete backup")
     with store.db.read() as session:
         if any(

@@ -35,7 +35,7 @@ def database_url(setting: str | None, data_dir: Path) -> URL:
         return URL.create("sqlite", database=str(data_dir / SQLITE_FILE))
     try:
         url = make_url(setting)
-    except (ArgumentError, ValueError):
+    except ArgumentError, ValueError:
         url = URL.create("invalid")
     if url.get_backend_name() in ("postgres", "postgresql"):
         return url.set(drivername="postgresql+psycopg")

@@ -88,20 +88,20 @@ def record_contact(session: Session, name: str, error: str | None = None) -> Non
     set_state(session, name, error=error, **({} if error else {"last_contact": now()}))
 
 
-def pause(store: "Store", name: str) -> None:
+def pause(store: Store, name: str) -> None:
     """Results go on being saved for a paused destination."""
     with store.db.write() as session:
         set_state(session, name, paused=True)
 
 
-def resume(store: "Store", name: str) -> None:
+def resume(store: Store, name: str) -> None:
     with store.db.write() as session:
         set_state(session, name, paused=False)
     store.bells.ring(Topic.DELIVERIES)
 
 
 def resend(
-    store: "Store",
+    store: Store,
     image_ids: Collection[int] | None = None,
     destination: str | None = None,
     only_failed: bool = False,
@@ -131,7 +131,7 @@ def resend(
     return count
 
 
-def discard(store: "Store", name: str) -> int:
+def discard(store: Store, name: str) -> int:
     """Gives up on all that a retired destination is owed, so that retention may remove those images."""
     statement = delete(Delivery).where(Delivery.state.in_(UNDELIVERED), Delivery.destination == name)
     with store.db.write() as session:

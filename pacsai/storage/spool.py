@@ -31,6 +31,17 @@ def private(path: str, flags: int) -> int:
     return os.open(path, flags, 0o600)
 
 
+def exists(path: Path) -> bool:
+    """Unlike `Path.exists`, it does not take what this user cannot reach for missing."""
+    try:
+        path.stat()
+    except FileNotFoundError, NotADirectoryError:
+        return False
+    except OSError as error:
+        raise StorageError(f"Cannot reach {path}: {error.strerror}. Run as the service's user.") from None
+    return True
+
+
 def sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
@@ -50,7 +61,7 @@ class Spool:
 
     def _read_format(self) -> str:
         path = self.root / "format.json"
-        if not path.exists():
+        if not exists(path):
             for name in ("incoming", "images", *(f"images/{shard:02x}" for shard in range(256))):
                 (self.root / name).mkdir(mode=0o700, exist_ok=True)
             draft = self.root / "incoming" / secrets.token_hex(16)
@@ -71,7 +82,7 @@ class Spool:
                     f"this one reads up to {FORMAT}. Upgrade pacsai, or restore a backup."
                 )
             return str(found["identity"])
-        except (ValueError, KeyError, TypeError):
+        except ValueError, KeyError, TypeError:
             raise StorageError(f"{path} is damaged. Restore it from a backup.") from None
 
     @cached_property

@@ -17,7 +17,7 @@ REVISION = "0001"
 ADVISORY_LOCK = int.from_bytes(b"pacsai")
 
 
-def alembic_config(connection: Connection) -> "Config":
+def alembic_config(connection: Connection) -> Config:
     from alembic.config import Config
 
     config = Config(attributes={"connection": connection})

@@ -73,7 +73,7 @@ class Dispatcher(Chore):
             queue = self._app.conf.task_default_queue
             for _ in range(wanted - channel.queue_declare(queue).message_count):
                 self._app.send_task(TASK, connection=self._connection)
-        except (OperationalError, RedisError):
+        except OperationalError, RedisError:
             self._connection.collect()
             self._connection = self._connect()
             raise ConnectionError(0, "the broker cannot be reached") from None

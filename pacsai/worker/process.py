@@ -41,7 +41,7 @@ def main(pipe: Connection) -> None:
         # What has been loaded so far lives for ever, and the collector need not walk it again.
         gc.freeze()
         (_under_celery if settings.broker else _embedded)(settings, store, runner)
-    except (DatabaseUnreachable, OperationalError):
+    except DatabaseUnreachable, OperationalError:
         log.warning("The worker cannot reach the database")
         sys.exit(1)
     except PacsaiError as error:

@@ -134,7 +134,7 @@ class Supervisor:
             try:
                 ours.send((self._settings, self.name, self._heartbeat.report))
                 return self._watch(ours, psutil.Process(process.pid))
-            except (EOFError, OSError, psutil.Error):
+            except EOFError, OSError, psutil.Error:
                 process.kill()
                 code = process.wait()
                 return f"it died of {signal.Signals(-code).name}" if code < 0 else f"it exited with {code}"

@@ -41,6 +41,13 @@ def test_a_good_set_up_passes_and_nothing_is_created_or_sent(check, receiver, po
     assert not (tmp_path / "data").exists() and not receiver.received
 
 
+def test_a_database_out_of_reach_is_not_taken_for_a_new_one(check, tmp_path):
+    # A loop of links keeps even root out.
+    (tmp_path / "closed").symlink_to("closed")
+    code, rows = check("--database", f"sqlite:///{tmp_path}/closed/pacsai.db")
+    assert code == 1 and "Cannot reach" in rows["database"]
+
+
 def test_every_fault_is_named_with_its_fix(check, receiver, tmp_path):
     damaged = shutil.copytree(Bundle.open().directory, tmp_path / "bundle")
     (damaged / Bundle.open().manifest.gate.file).write_bytes(b"")

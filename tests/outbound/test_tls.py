@@ -1,3 +1,5 @@
+import subprocess
+
 import pytest
 
 from pacsai.config.destinations import Destination
@@ -5,7 +7,7 @@ from pacsai.config.tls import ServerTls
 from pacsai.errors import PacsaiError
 from pacsai.network.tls import server_context
 from tests.outbound.outcomes import Ris, deliveries, finish, status, wait_for_deliveries
-from tests.peers import HttpReceiver, StoreScp, wait_until
+from tests.peers import HttpReceiver, StoreScp, program, wait_until
 
 
 @pytest.fixture(scope="module", params=["dicom", "hl7", "webhook"])
@@ -53,6 +55,25 @@ def test_nothing_is_sent_or_lost_with_a_wrong_certificate(peer, ours, strangers,
     assert fault == "our certificate" or "certificate verify failed" in error
     assert {each.state for each in deliveries(store)} == {"pending"}
     assert count() == before
+
+
+def test_an_authority_made_with_plain_openssl_is_trusted(store, deliver, tmp_path):
+    """Such certificates lack extensions that Python demands by default."""
+    new_key = "-newkey rsa:2048 -nodes"
+    for command in (
+        f"req -x509 {new_key} -keyout ca.key -out ca.pem -subj /CN=Hospital",
+        f"req {new_key} -keyout pacs.key -out pacs.csr -subj /CN=pacs.test",
+        "x509 -req -in pacs.csr -CA ca.pem -CAkey ca.key -CAcreateserial -out pacs.pem",
+    ):
+        subprocess.run([program("openssl"), *command.split()], cwd=tmp_path, check=True, capture_output=True)
+    context = server_context(ServerTls(certificate=tmp_path / "pacs.pem", key=tmp_path / "pacs.key"))
+    with Ris(context) as ris:
+        tls = {"ca": tmp_path / "ca.pem", "server_name": "pacs.test"}
+        secure = Destination(address=ris.address, protocol="hl7", tls=tls)
+        finish(store, {"peer": secure})
+        deliver(store, peer=secure)
+        wait_until(lambda: ris.raw or status(store, "peer").error)
+        assert len(ris.raw) == 1, status(store, "peer").error
 
 
 def test_a_key_that_does_not_fit_stops_the_start(ours, store, deliver):

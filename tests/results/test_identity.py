@@ -1,3 +1,5 @@
+import re
+
 import pydicom
 import pytest
 from hypothesis import given, settings
@@ -94,6 +96,18 @@ def test_sloppy_values_are_kept_where_they_can_be_understood(tmp_path):
     )
 
 
+def test_text_is_limited_in_characters_not_bytes(tmp_path):
+    source = chest(64, SpecificCharacterSet="ISO_IR 192", StudyID="é" * 17, StudyDescription="胸" * 64)
+    found = result(ResultKind.SEG, source, tmp_path)
+    assert (found.StudyID, found.StudyDescription) == ("é" * 16, "胸" * 64)
+
+
+# dciodvfy counts bytes, where PS3.5 6.2 counts characters. The second line only sums up the others.
+COUNTED_IN_BYTES = re.compile(
+    r"(Study ID|Study Description|Referring Physician's Name) .* Length invalid|contains invalid data values"
+)
+
+
 def sloppy(*likely):
     return st.none() | st.sampled_from(likely) | st.text("0123456789:.-+ YMDU\\\n", max_size=16)
 
@@ -120,5 +134,9 @@ identifier = st.text(st.characters(categories=["L", "N"]), min_size=1, max_size=
 def test_any_header_gives_a_valid_result_with_the_same_identity(tmp_path_factory, attributes):
     source = chest(64, SpecificCharacterSet="ISO_IR 192", **attributes)
     path = results(source, tmp_path_factory.mktemp("identity"), kinds=[ResultKind.SEG])[ResultKind.SEG]
-    assert keys_of(pydicom.dcmread(path)) == keys_of(source)
-    assert validation_errors(path) == []
+    found = pydicom.dcmread(path)
+    assert keys_of(found) == keys_of(source)
+    assert len(found.StudyID) <= 16
+    assert len(found.get("StudyDescription", "")) <= 64
+    assert all(len(group) <= 64 for group in str(found.ReferringPhysicianName).split("="))
+    assert [error for error in validation_errors(path) if not COUNTED_IN_BYTES.search(error)] == []

@@ -37,7 +37,7 @@ def work(site, tmp_path_factory):
     brief = ("--data", site, "--set", "epochs=1", "--set", "batch_size=8")
     pacsai("train", "paper/widenet", *brief, "--set", "size=48", "--out", work / "widenet", "--repeats", 2)
     gentle = ("--set", "precision=fp32", "--set", "epoch_size=16", "--set", "learning_rate=1e-5")
-    pacsai("train", "default/local", "--fine-tune", *brief, *gentle, "--out", work / "local")
+    pacsai("train", "default/local", "--fine-tune", *brief, *gentle, "--workers", 1, "--out", work / "local")
     for name, runs in {"alone": ["widenet/1"], "mixed": ["local", "widenet/2"], "recalibrated": []}.items():
         pacsai("export", *(work / run for run in runs), "--data", site, "--out", work / name, "--name", name)
         extras = ["--run", work / "local", "--held-out", f"a={work / name}"] if name == "mixed" else []

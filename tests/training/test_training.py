@@ -49,6 +49,14 @@ def test_a_killed_run_resumes_to_the_same_weights(data, tmp_path, monkeypatch):
         train(recipe.model_copy(update={"seed": 9}), data, killed)
 
 
+def test_loading_in_other_processes_gives_the_same_weights(data, tmp_path):
+    recipe = load_recipe("paper/global", TINY | {"epochs": 1})
+    alone, helped = Run(tmp_path / "a"), Run(tmp_path / "b")
+    train(recipe, data, alone)
+    train(recipe, data, helped, workers=2)
+    torch.testing.assert_close(helped.network().state_dict(), alone.network().state_dict())
+
+
 def test_a_time_budget_cuts_the_epoch_short_and_a_larger_one_goes_on(data, tmp_path):
     run, settings = Run(tmp_path), TINY | {"epochs": 2, "epoch_size": 32}
     train(load_recipe("paper/global", settings | {"minutes": 1e-9}), data, run)

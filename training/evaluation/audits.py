@@ -62,7 +62,7 @@ CHANGES: dict[str, Callable[[Grey], Grey]] = {
 
 
 def _some(rows: Sequence[Row], count: int) -> list[Row]:
-    return [rows[index] for index in np.random.default_rng(0).permutation(len(rows))[:count]]
+    return [rows[index] for index in np.random.default_rng(0).permutation(len(rows))[:count].tolist()]
 
 
 def stability(analyser: Analyser, rows: Sequence[Row]) -> Table:

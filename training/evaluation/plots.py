@@ -51,7 +51,9 @@ def confusion(cases: pd.DataFrame) -> Figure:
 def calibration(cases: pd.DataFrame) -> Figure:
     figure, axes = row_of_axes(cases["label"].nunique())
     for group, panel in _panels(cases, axes):
-        CalibrationDisplay.from_predictions(group.truth, group.score, n_bins=10, name="Bundle", ax=panel)
+        CalibrationDisplay.from_predictions(
+            group.truth, group.score, n_bins=10, strategy="uniform", name="Bundle", ax=panel
+        )
         panel.set(xlabel="Probability", ylabel="Share that is positive")
     return figure
 

@@ -126,7 +126,7 @@ def _cut(picture: Grey, lungs: Grey, rng: Generator) -> tuple[Grey, View]:
 
 def _pattern(rng: Generator) -> Grey:
     """Calibration patterns, blanks, noise and scanned pages, which a PACS also holds."""
-    cells = rng.integers(0, 256, rng.choice([1, 2, 4, 8, 16, 64, 192], 2), np.uint8)
+    cells = rng.integers(0, 256, rng.choice([1, 2, 4, 8, 16, 64, 192], 2).tolist(), np.uint8)
     picture = cv2.resize(
         cells, (192, 192), interpolation=int(rng.choice([cv2.INTER_NEAREST, cv2.INTER_CUBIC]))
     )

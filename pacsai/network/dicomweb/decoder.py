@@ -59,7 +59,7 @@ class Decoder:
             child.end()
 
     @contextmanager
-    def _borrow(self) -> Iterator["_Child"]:
+    def _borrow(self) -> Iterator[_Child]:
         try:
             child = self._free.get(timeout=MAX_SECONDS)
         except queue.Empty:
@@ -84,7 +84,7 @@ class _Child:
                     self.end()
                     break
                 refusal = pipe.recv()
-            except (EOFError, OSError):
+            except EOFError, OSError:
                 self.end()
                 continue
             if refusal:

@@ -13,7 +13,7 @@ class Media:
     parameters: dict[str, str]
 
     @classmethod
-    def parse(cls, header: str) -> "Media":
+    def parse(cls, header: str) -> Media:
         # Many clients leave out the quotes that type=application/dicom, or a boundary holding "=", needs.
         name, parameters = parse_options_header(re.sub(r'(;\s{0,8}[\w-]+=)([^\s;"]+)', r'\1"\2"', header))
         return cls(name.lower(), parameters)

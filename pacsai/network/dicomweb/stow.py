@@ -62,7 +62,7 @@ def _status(statuses: set[StoreStatus]) -> int:
     return 503 if statuses == {StoreStatus.OUT_OF_RESOURCES} else 409
 
 
-def _report(outcomes: list[tuple[Answer, "_Part"]]) -> JsonDataset:
+def _report(outcomes: list[tuple[Answer, _Part]]) -> JsonDataset:
     """PS3.18 table 10.5.3-2. A failure that cannot be tied to an instance goes under "other"."""
     stored, failed, other, studies = [], [], [], set()
     for answer, part in outcomes:

@@ -193,7 +193,7 @@ def _compressed_frame(path: Path, header: Header, index: int) -> bytes:
         file.seek(header.pixels_at[1])
         try:
             return get_frame(file, index, number_of_frames=header.frames)
-        except (ValueError, struct.error):
+        except ValueError, struct.error:
             raise malformed() from None
 
 

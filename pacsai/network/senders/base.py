@@ -6,15 +6,12 @@ A peer's own words can name the patient, so an error quotes only its status code
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Generic, TypeVar
 
 from pacsai.config.destinations import Destination
 from pacsai.errors import PacsaiError
 
 #: No acknowledgement of one object or message comes near this.
 MAX_REPLY_BYTES = 1024 * 1024
-
-Content = TypeVar("Content")
 
 
 class DeliveryError(PacsaiError):
@@ -41,7 +38,7 @@ class StoredObject:
     transfer_syntax_uid: str
 
 
-class Sender(ABC, Generic[Content]):
+class Sender[Content](ABC):
     """Connects when first used and stays connected until `close`, after which it can be used again."""
 
     def __init__(self, destination: Destination, ae_title: str) -> None:

@@ -15,7 +15,7 @@ from urllib3.exceptions import HTTPError, NewConnectionError, ProtocolError, Rea
 from pacsai import __version__
 from pacsai.config.destinations import Destination
 from pacsai.config.tls import ClientTls
-from pacsai.network.senders.base import MAX_REPLY_BYTES, Content, Deferred, Refused, Sender, Unreachable
+from pacsai.network.senders.base import MAX_REPLY_BYTES, Deferred, Refused, Sender, Unreachable
 from pacsai.network.tls import client_context
 
 #: These say that the service is down or that we are set up wrongly, and nothing about what was sent.
@@ -31,7 +31,7 @@ class Reply:
     def json(self) -> Any:
         try:
             return json.loads(self.body)
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             return None
 
     def raise_for_status(self) -> None:
@@ -90,7 +90,7 @@ class HttpClient:
                 yield response
         except SSLError as error:
             raise Unreachable(f"TLS with {shown} failed: {error.args[0]}") from None
-        except (ProtocolError, ReadTimeoutError):
+        except ProtocolError, ReadTimeoutError:
             raise Deferred("The connection ended or timed out before an answer came") from None
         except HTTPError as error:
             cause = error.__cause__ if isinstance(error, NewConnectionError) else None
@@ -101,7 +101,7 @@ class HttpClient:
             self._pool.clear()
 
 
-class HttpSender(Sender[Content]):
+class HttpSender[Content](Sender[Content]):
     @cached_property
     def http(self) -> HttpClient:
         return HttpClient(self.destination)
