@@ -84,22 +84,34 @@ class _LazyTls(BuiltinSSLAdapter):
         return wrapped, {"wsgi.url_scheme": "https"}
 
 
+class _PausableInput(socket.SocketIO):
+    paused = False
+
+    def readinto(self, buffer: Any) -> int | None:
+        return None if self.paused else super().readinto(buffer)
+
+
 class _Reader(io.BufferedReader):
     """Cheroot's own reader is pure Python, and copies a radiograph several times."""
 
     def __init__(self, sock: socket.socket) -> None:
-        super().__init__(socket.SocketIO(sock, "rb"))
+        self._input = _PausableInput(sock, "rb")
         self._socket = sock
+        super().__init__(self._input)
 
     def has_data(self) -> bool:
-        timeout = self._socket.gettimeout()
-        self._socket.setblocking(False)
+        """Whether bytes wait where the selector cannot see them.
+
+        It must not read the socket: that would shake hands in the thread that accepts, and a handshake
+        that failed there would leave nothing for the selector to wake on.
+        """
+        if isinstance(self._socket, ssl.SSLSocket) and self._socket.pending():
+            return True
+        self._input.paused = True
         try:
             return bool(self.peek(1))
-        except OSError:
-            return False
         finally:
-            self._socket.settimeout(timeout)
+            self._input.paused = False
 
 
 class _Body(io.RawIOBase):

@@ -1,6 +1,9 @@
 import hashlib
+import re
+import select
 import socket
-from contextlib import ExitStack, contextmanager
+import ssl
+from contextlib import ExitStack, contextmanager, suppress
 from http.client import HTTPResponse
 
 import pytest
@@ -85,6 +88,34 @@ def test_https_carries_a_large_body_and_refuses_plain_http(secure, keys):
             assert client.post(secure.url, data, verify=keys.ca, timeout=60).text == answer(body, "https")
     with pytest.raises(requests.ConnectionError):
         requests.get(secure.url.replace("https", "http"), timeout=60)
+
+
+@pytest.mark.parametrize(
+    "sent",
+    [b"GET / HTTP/1.1\r\nHost: x\r\n\r\n", b"\x16\x03\x01\x00\x04\x01\x00\x00\x00", bytes(5)],
+    ids=["plain HTTP", "empty hello", "not TLS"],
+)
+def test_a_handshake_that_fails_before_the_accept_is_closed(secure, monkeypatch, sent):
+    wrap = ssl.SSLContext.wrap_socket
+
+    def wrap_once_spoken(context, sock, **options):
+        select.select([sock], [], [], 60)
+        return wrap(context, sock, **options)
+
+    monkeypatch.setattr(ssl.SSLContext, "wrap_socket", wrap_once_spoken)
+    with connect(secure) as peer, suppress(ConnectionResetError):
+        peer.sendall(sent)
+        assert b"HTTP" not in peer.makefile("rb").read()
+
+
+@given(st.lists(st.sampled_from([0, 1, 16_300, 16_384, 131_000, 131_072, 300_000]), min_size=1, max_size=4))
+def test_requests_sent_together_over_https_are_all_answered(secure, keys, sizes):
+    sent = b"".join(b"POST / HTTP/1.1\r\nHost: x\r\nContent-Length: %d\r\n\r\n" % n + bytes(n) for n in sizes)
+    context = ssl.create_default_context(cafile=keys.ca)
+    with context.wrap_socket(connect(secure), server_hostname="127.0.0.1") as peer:
+        peer.sendall(sent + b"GET / HTTP/1.1\r\nHost: x\r\nConnection: close\r\n\r\n")
+        answers = re.findall(r"https [0-9a-f]{64}", peer.makefile("rb").read().decode())
+    assert answers == [answer(bytes(size), "https") for size in [*sizes, 0]]
 
 
 @pytest.mark.parametrize("scheme", ["http", "https"])
